@@ -1,0 +1,142 @@
+//! Answers the questions that plans ask, over a fixed number of connections.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::Semaphore;
+
+use super::{Context, News};
+use crate::consul::Consul;
+use crate::http::{Error, Index};
+use crate::nomad::Nomad;
+use crate::reconcile::{Answer, Fact, Question};
+use crate::watch::{Task, follow, insist};
+
+/// Short reads under way at once, for each of Nomad and Consul.
+const READS: usize = 2;
+/// Blocking queries under way at once. Any further questions are polled.
+const BLOCKING: usize = 4;
+const POLL: Duration = Duration::from_millis(250);
+
+/// Tells an answer to a question from an answer to the same question asked earlier.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct Ticket(u64);
+
+pub(super) struct Inquiries {
+    /// Answered questions stay here too, so that they are not asked again.
+    open: BTreeMap<Question, (Ticket, Task)>,
+    issued: u64,
+    slots: Arc<Slots>,
+}
+
+struct Slots {
+    nomad: Semaphore,
+    consul: Semaphore,
+    blocking: Semaphore,
+}
+
+impl Inquiries {
+    pub(super) fn new() -> Self {
+        let slots = Slots {
+            nomad: Semaphore::new(READS),
+            consul: Semaphore::new(READS),
+            blocking: Semaphore::new(BLOCKING),
+        };
+        Self {
+            open: BTreeMap::new(),
+            issued: 0,
+            slots: Arc::new(slots),
+        }
+    }
+
+    /// Starts on the new questions, and stops on those no longer asked.
+    pub(super) fn follow(&mut self, context: &Context, questions: &BTreeSet<Question>) {
+        self.cancel(|question| !questions.contains(question));
+        for question in questions {
+            if !self.open.contains_key(question) {
+                self.issued += 1;
+                let ticket = Ticket(self.issued);
+                let work = inquire(
+                    context.clone(),
+                    self.slots.clone(),
+                    ticket,
+                    question.clone(),
+                );
+                self.open
+                    .insert(question.clone(), (ticket, Task::spawn(work)));
+            }
+        }
+    }
+
+    pub(super) fn cancel(&mut self, outdated: impl Fn(&Question) -> bool) {
+        self.open.retain(|question, _| !outdated(question));
+    }
+
+    pub(super) fn is_current(&self, question: &Question, ticket: Ticket) -> bool {
+        self.open
+            .get(question)
+            .is_some_and(|(current, _)| *current == ticket)
+    }
+}
+
+async fn inquire(context: Context, slots: Arc<Slots>, ticket: Ticket, question: Question) {
+    let slots = &slots;
+    let read = |index| read(&context.nomad, &context.consul, &question, index);
+    let deliver = |answer| context.send(News::Answered(ticket, question.clone(), answer));
+    if matches!(question, Question::Peers(_) | Question::Catalog) {
+        let next = |index| async move {
+            if index != Index::default() {
+                if let Ok(_slot) = slots.blocking.try_acquire() {
+                    return read(index).await;
+                }
+                tokio::time::sleep(POLL).await;
+            }
+            let _slot = slots.consul.acquire().await;
+            read(Index::default()).await
+        };
+        let line = context.outages.line("read Consul's catalog");
+        follow(line, next, |answer| deliver(answer.into())).await;
+    } else {
+        let once = || async {
+            let _slot = slots.nomad.acquire().await;
+            read(Index::default()).await
+        };
+        let (answer, _) = insist(
+            &mut context.outages.line("read an allocation's details"),
+            once,
+        )
+        .await;
+        deliver(Fact::Known(answer));
+    }
+}
+
+/// Only the questions that are kept current use `index`.
+pub(super) async fn read(
+    nomad: &Nomad,
+    consul: &Consul,
+    question: &Question,
+    index: Index,
+) -> Result<(Answer, Index), Error> {
+    let answer = match question {
+        Question::Sources(alloc) => nomad
+            .sources(alloc)
+            .await?
+            .map_or(Answer::Gone, Answer::Sources),
+        Question::SourceChecks(alloc) => Answer::SourceChecks(nomad.source_checks(alloc).await?),
+        Question::Reread(alloc, _) => match nomad.allocation(alloc).await? {
+            Some(allocation) => Answer::Allocation(Box::new(allocation)),
+            None => Answer::Gone,
+        },
+        Question::Deployments(job, _) => Answer::Deployments(nomad.deployments(job).await?),
+        Question::Peers(name) => {
+            let (peers, index) = consul.instances(name, index).await?;
+            return Ok((Answer::Peers(peers), index));
+        }
+        Question::Catalog => {
+            let (names, index) = consul.names(index).await?;
+            return Ok((Answer::Catalog(names), index));
+        }
+    };
+    Ok((answer, index))
+}

@@ -1,0 +1,97 @@
+//! Carries out a plan's writes, and logs each.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, Instant};
+
+use tracing::{debug, info, warn};
+
+use crate::consul::Consul;
+use crate::reconcile::{Action, Reason, Write};
+use crate::watch::Backoff;
+
+/// After writing for this long, the rest of a plan is too old to act on without looking again.
+const BATCH: Duration = Duration::from_millis(250);
+
+#[derive(Default)]
+pub(super) struct Writer {
+    /// Entries that were written and that plans still ask to write. They wait their turn whether
+    /// the write failed or did not stick, and hold up no other entry.
+    repeats: BTreeMap<String, Repeat>,
+}
+
+struct Repeat {
+    backoff: Backoff,
+    due: Instant,
+    reported: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Written {
+    pub(super) any: bool,
+    pub(super) failed: bool,
+    /// When there is more to do.
+    pub(super) again: Option<Instant>,
+}
+
+impl Writer {
+    pub(super) async fn apply(&mut self, consul: &Consul, actions: &[Action]) -> Written {
+        let asked: BTreeSet<_> = actions.iter().map(|action| &action.entry_id).collect();
+        self.repeats.retain(|id, _| asked.contains(id));
+
+        let start = Instant::now();
+        let mut written = Written::default();
+        for action in actions {
+            if start.elapsed() > BATCH {
+                written.again = Some(start);
+                break;
+            }
+            let fresh = || Repeat {
+                backoff: Backoff::new(),
+                due: start,
+                reported: false,
+            };
+            let repeat = self
+                .repeats
+                .entry(action.entry_id.clone())
+                .or_insert_with(fresh);
+            let mut again = repeat.due;
+            if repeat.due <= start {
+                let succeeded = write(consul, action, &mut repeat.reported).await;
+                repeat.due = Instant::now() + repeat.backoff.delay();
+                written.any |= succeeded;
+                written.failed |= !succeeded;
+                again = if succeeded { start } else { repeat.due };
+            }
+            written.again = Some(written.again.map_or(again, |other| other.min(again)));
+        }
+        written
+    }
+}
+
+async fn write(consul: &Consul, action: &Action, reported: &mut bool) -> bool {
+    let Action {
+        write,
+        entry_id,
+        name,
+        owner,
+        reason,
+    } = action;
+    let (done, result) = match write {
+        Write::Register(entry) => ("registered", consul.register(entry).await),
+        Write::Deregister => ("deregistered", consul.deregister(entry_id, name).await),
+    };
+    macro_rules! log {
+        ($level:ident, $($rest:tt)*) => {
+            $level!(allocation = owner.alloc, service = name, role = %owner.role, reason = reason.to_string(), $($rest)*)
+        };
+    }
+    match &result {
+        Ok(()) if *reason == Reason::HoldExpired => log!(warn, "{done}"),
+        Ok(()) => log!(info, "{done}"),
+        Err(error) if std::mem::replace(reported, true) => {
+            log!(debug, cause = error.to_string(), "still not {done}")
+        }
+        Err(error) => log!(warn, cause = error.to_string(), "not {done}; retrying"),
+    }
+    result.is_ok()
+}

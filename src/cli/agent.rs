@@ -1,0 +1,107 @@
+//! `perch agent`
+
+use clap::builder::NonEmptyStringValueParser;
+
+use super::connection::{ConsulArgs, NomadArgs};
+use super::daemon::{self, LogArgs};
+use super::output::say;
+use crate::agent::Agent;
+use crate::model::{Grant, Scope};
+use crate::reconcile::{Action, Config, Plan, Wait, Write};
+use crate::routing::Prefixes;
+
+/// Keep this node's canaries and promoted instances in Consul, under separate names
+///
+/// Run one on every Nomad client. Stopping it leaves its entries as they are.
+#[derive(clap::Args)]
+pub(super) struct Args {
+    /// Nomad namespaces to serve, or * for all; NAME=PREFIX confines one to names with that prefix
+    #[arg(
+        long,
+        value_name = "NAME[=PREFIX]",
+        value_delimiter = ',',
+        default_value = "default"
+    )]
+    namespace: Vec<Grant>,
+
+    /// This node's ID in Nomad [default: ask the Nomad client]
+    #[arg(long, value_name = "ID", value_parser = NonEmptyStringValueParser::new())]
+    node_id: Option<String>,
+
+    /// Print what the agent would write now, change nothing, and exit
+    #[arg(long)]
+    dry_run: bool,
+
+    /// The prefix of Traefik's tags
+    #[arg(long, value_name = "PREFIX", default_value_t = Prefixes::default().traefik, value_parser = NonEmptyStringValueParser::new())]
+    traefik_prefix: String,
+
+    /// The prefix of Fabio's route tags
+    #[arg(long, value_name = "PREFIX", default_value_t = Prefixes::default().fabio, value_parser = NonEmptyStringValueParser::new())]
+    fabio_prefix: String,
+
+    #[command(flatten)]
+    log: LogArgs,
+    #[command(flatten)]
+    nomad: NomadArgs,
+    #[command(flatten)]
+    consul: ConsulArgs,
+}
+
+impl Args {
+    pub(super) async fn run(self) -> anyhow::Result<()> {
+        let agent = Agent {
+            nomad: self.nomad.connect()?,
+            consul: self.consul.connect()?,
+            node_id: self.node_id.map(|id| id.trim().to_ascii_lowercase()),
+            config: Config {
+                scope: Scope(self.namespace),
+                prefixes: Prefixes {
+                    traefik: self.traefik_prefix,
+                    fabio: self.fabio_prefix,
+                },
+            },
+        };
+        if self.dry_run {
+            print(&agent.preview().await?);
+            return Ok(());
+        }
+        daemon::run(&self.log, agent.run()).await
+    }
+}
+
+fn print(plan: &Plan) {
+    for problem in &plan.problems {
+        eprintln!("warning: {problem}");
+    }
+    for Action {
+        write,
+        name,
+        owner,
+        reason,
+        ..
+    } in &plan.actions
+    {
+        let verb = match write {
+            Write::Register(_) => "register",
+            Write::Deregister => "deregister",
+        };
+        say(format_args!(
+            "would {verb} {name} ({}) for allocation {}: {reason}",
+            owner.role, owner.alloc
+        ));
+    }
+    for Wait {
+        alloc,
+        name,
+        reason,
+    } in &plan.waits
+    {
+        say(format_args!(
+            "would keep {name} for allocation {alloc}: {reason}"
+        ));
+    }
+    if plan.actions.is_empty() {
+        say("nothing to write");
+    }
+}

@@ -1,0 +1,133 @@
+//! Consul's HTTP API.
+
+mod instance;
+mod registration;
+
+use std::collections::BTreeMap;
+
+use serde::de::IgnoredAny;
+use serde_json::json;
+
+use crate::http::{Endpoint, Error, Http, Index, System};
+use crate::model::{Instance, Registration};
+
+const CONSUL: System = System {
+    name: "Consul",
+    token_header: "X-Consul-Token",
+    index_header: "X-Consul-Index",
+    address_variable: "CONSUL_HTTP_ADDR",
+};
+
+#[derive(Clone)]
+pub(crate) struct Consul {
+    http: Http,
+}
+
+/// What the local agent holds.
+pub(crate) struct Local {
+    pub(crate) instances: Vec<Instance>,
+    /// Consul's name for the node, once any check is registered. Asking the agent for it would
+    /// take another ACL right.
+    pub(crate) node: Option<String>,
+}
+
+impl Consul {
+    pub(crate) fn new(endpoint: Endpoint) -> anyhow::Result<Self> {
+        Ok(Self {
+            http: endpoint.connect(&CONSUL)?,
+        })
+    }
+
+    pub(crate) async fn local(&self) -> Result<Local, Error> {
+        let services: BTreeMap<String, instance::Service> =
+            self.http.get(&["agent", "services"]).json().await?;
+        let checks: BTreeMap<String, instance::Check> =
+            self.http.get(&["agent", "checks"]).json().await?;
+        let mut instances: BTreeMap<String, Instance> = services
+            .into_iter()
+            .map(|(id, service)| (id, service.into()))
+            .collect();
+        let node = checks.values().next().map(|check| check.node.clone());
+        for check in checks.into_values() {
+            if let Some(instance) = instances.get_mut(&check.service_id) {
+                instance.checks.push(check.into());
+            }
+        }
+        Ok(Local {
+            instances: instances.into_values().collect(),
+            node,
+        })
+    }
+
+    /// Service and checks go in one request, so the catalog never has one without the other.
+    pub(crate) async fn register(&self, entry: &Registration) -> Result<(), Error> {
+        self.http
+            .put(&["agent", "service", "register"])
+            .query("replace-existing-checks", true)
+            .body(&registration::body(entry))
+            .needs(format!("service:write on {:?}", entry.name))
+            .send()
+            .await
+            .map(drop)
+    }
+
+    pub(crate) async fn deregister(&self, id: &str, name: &str) -> Result<(), Error> {
+        let request = self.http.put(&["agent", "service", "deregister", id]);
+        request
+            .needs(format!("service:write on {name:?}"))
+            .send()
+            .await
+            .map(drop)
+    }
+
+    /// Renews a TTL check, or fails it for the given reason.
+    pub(crate) async fn renew(
+        &self,
+        check_id: &str,
+        verdict: Result<(), &str>,
+    ) -> Result<(), Error> {
+        let body = match verdict {
+            Ok(()) => json!({ "Status": "passing", "Output": "in sync" }),
+            Err(reason) => json!({ "Status": "critical", "Output": reason }),
+        };
+        let request = self.http.put(&["agent", "check", "update", check_id]);
+        request.body(&body).send().await.map(drop)
+    }
+
+    /// Returns when the catalog's list of services on `node` changes.
+    pub(crate) async fn node_changed(
+        &self,
+        node: &str,
+        index: Index,
+    ) -> Result<(IgnoredAny, Index), Error> {
+        let request = self.http.get(&["catalog", "node", node]).query("stale", "");
+        request.after(index).indexed().await
+    }
+
+    /// Every instance of `name` in the catalog, healthy or not.
+    pub(crate) async fn instances(
+        &self,
+        name: &str,
+        index: Index,
+    ) -> Result<(Vec<Instance>, Index), Error> {
+        let request = self.http.get(&["health", "service", name]).after(index);
+        let (rows, index): (Vec<instance::Row>, _) = request.indexed().await?;
+        Ok((rows.into_iter().map(Into::into).collect(), index))
+    }
+
+    /// Every name in the catalog, with the tags of all its instances together.
+    pub(crate) async fn names(
+        &self,
+        index: Index,
+    ) -> Result<(BTreeMap<String, Vec<String>>, Index), Error> {
+        let request = self.http.get(&["catalog", "services"]).after(index);
+        let (names, index): (BTreeMap<String, Option<Vec<String>>>, _) = request.indexed().await?;
+        let names = names.into_iter().map(|(name, tags)| {
+            // Consul lists them in a new order each time.
+            let mut tags = tags.unwrap_or_default();
+            tags.sort();
+            (name, tags)
+        });
+        Ok((names.collect(), index))
+    }
+}

@@ -1,0 +1,105 @@
+//! From an address and credentials, as the official CLIs take them, to a client.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, bail};
+use url::Url;
+
+use super::{Cause, Http, System, TlsOptions};
+
+pub(crate) struct Endpoint {
+    /// `host:port`, or a URL with the scheme `http`, `https` or `unix`.
+    pub(crate) address: String,
+    /// Use TLS although the address does not say `https`.
+    pub(crate) force_tls: bool,
+    pub(crate) token: Token,
+    /// `user` or `user:password`.
+    pub(crate) basic_auth: Option<String>,
+    pub(crate) tls: TlsOptions,
+}
+
+#[derive(Clone)]
+pub(crate) enum Token {
+    None,
+    Fixed(String),
+    /// Read for every request, so that it can be rotated.
+    File(PathBuf),
+}
+
+impl Token {
+    pub(super) fn read(&self) -> Result<Option<String>, Cause> {
+        let text = match self {
+            Self::None => return Ok(None),
+            Self::Fixed(token) => token.clone(),
+            Self::File(path) => std::fs::read_to_string(path)
+                .map_err(|error| Cause::TokenFile(path.clone(), error))?,
+        };
+        let token = text.trim_start_matches('\u{feff}').trim();
+        Ok((!token.is_empty()).then(|| token.to_owned()))
+    }
+}
+
+impl Endpoint {
+    pub(crate) fn connect(self, system: &'static System) -> anyhow::Result<Http> {
+        self.build(system)
+            .with_context(|| format!("cannot set up the connection to {}", system.name))
+    }
+
+    fn build(self, system: &'static System) -> anyhow::Result<Http> {
+        let mut builder = reqwest::Client::builder()
+            .user_agent(concat!("perch/", env!("CARGO_PKG_VERSION")))
+            // Either would show the token to another host.
+            .no_proxy()
+            .redirect(reqwest::redirect::Policy::none())
+            .connect_timeout(Duration::from_secs(3))
+            .tcp_keepalive(Duration::from_secs(15))
+            .pool_max_idle_per_host(2);
+
+        let address = self.address.trim();
+        let (scheme, rest) = address.split_once("://").unwrap_or(("http", address));
+        let scheme = scheme.to_ascii_lowercase();
+        let url = match scheme.as_str() {
+            "unix" => {
+                builder = builder.unix_socket(PathBuf::from(rest));
+                "http://localhost".to_owned()
+            }
+            "http" if !self.force_tls => format!("http://{rest}"),
+            "http" | "https" => format!("https://{rest}"),
+            _ => bail!(
+                "{} has the scheme {scheme:?}; use http, https or unix",
+                system.address_variable
+            ),
+        };
+        let mut base = Url::parse(&url)
+            .with_context(|| format!("{} is not an address", system.address_variable))?;
+
+        let in_url = (!base.username().is_empty()).then(|| {
+            format!(
+                "{}:{}",
+                base.username(),
+                base.password().unwrap_or_default()
+            )
+        });
+        let basic_auth = self.basic_auth.or(in_url).map(|auth| {
+            let (user, password) = auth.split_once(':').unwrap_or((&auth, ""));
+            (user.to_owned(), password.to_owned())
+        });
+        // These fail only for URLs without a host.
+        let _ = (base.set_username(""), base.set_password(None));
+        let shown = match scheme.as_str() {
+            "unix" => address.to_owned(),
+            _ => base.as_str().trim_end_matches('/').to_owned(),
+        };
+
+        let client = self.tls.apply(builder, &mut base)?.build()?;
+        Ok(Http {
+            system,
+            client,
+            base,
+            shown,
+            token: self.token,
+            basic_auth,
+        })
+    }
+}

@@ -1,0 +1,119 @@
+//! Why a request failed, in words that hold no token and no job.
+
+use std::path::PathBuf;
+use std::time::Duration;
+use std::{fmt, io};
+
+use reqwest::StatusCode;
+
+use super::System;
+
+#[derive(Clone)]
+pub(super) struct Context {
+    pub(super) system: &'static System,
+    pub(super) address: String,
+    /// Method and path.
+    pub(super) what: String,
+}
+
+impl Context {
+    pub(super) fn error(&self, cause: Cause) -> Error {
+        Error {
+            context: self.clone(),
+            cause,
+        }
+    }
+}
+
+pub(crate) struct Error {
+    context: Context,
+    cause: Cause,
+}
+
+impl Error {
+    /// Whether the server answered with `status`, and a message that holds `text`.
+    pub(crate) fn is(&self, status: StatusCode, text: &str) -> bool {
+        matches!(&self.cause, Cause::Refused { status: got, message, .. } if *got == status && message.contains(text))
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Context {
+            system,
+            address,
+            what,
+        } = &self.context;
+        write!(f, "{what} on {} at {address}: {}", system.name, self.cause)?;
+        match &self.cause {
+            Cause::Unreachable(_) => {
+                write!(f, "; check that it runs, and {}", system.address_variable)
+            }
+            Cause::Refused {
+                needs: Some(right), ..
+            } => write!(f, "; the token needs {right}"),
+            _ => Ok(()),
+        }
+    }
+}
+
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+impl std::error::Error for Error {}
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Cause {
+    #[error("{0}")]
+    Unreachable(String),
+    #[error("no answer for {}", humantime::format_duration(*.0))]
+    Silent(Duration),
+    #[error("{status}: {message}")]
+    Refused {
+        status: StatusCode,
+        message: String,
+        needs: Option<String>,
+    },
+    #[error("the reply is not the expected JSON at line {line}, column {column}")]
+    Malformed { line: usize, column: usize },
+    #[error("the reply is larger than the limit of {0} MiB")]
+    TooLarge(usize),
+    #[error("the stream was closed")]
+    Closed,
+    #[error("cannot read the token file {}: {}", .0.display(), .1)]
+    TokenFile(PathBuf, io::Error),
+    #[error("the token has characters that no token has")]
+    BadToken,
+}
+
+impl Cause {
+    pub(super) fn refused(status: StatusCode, body: &[u8], needs: Option<String>) -> Self {
+        let body = String::from_utf8_lossy(body);
+        let words: Vec<_> = body.split_whitespace().collect();
+        Self::Refused {
+            status,
+            message: words
+                .join(" ")
+                .chars()
+                .filter(|c| !c.is_control())
+                .take(2000)
+                .collect(),
+            needs: needs.filter(|_| status == StatusCode::FORBIDDEN),
+        }
+    }
+}
+
+impl From<reqwest::Error> for Cause {
+    /// Keeps the innermost cause. The layers above it only repeat that a request failed.
+    fn from(error: reqwest::Error) -> Self {
+        let error = error.without_url();
+        let mut cause: &dyn std::error::Error = &error;
+        while let Some(inner) = cause.source() {
+            cause = inner;
+        }
+        Self::Unreachable(cause.to_string())
+    }
+}

@@ -1,0 +1,233 @@
+//! HTTP and TLS for the Nomad and Consul clients. Every request is tried once.
+
+mod endpoint;
+mod error;
+mod tls;
+
+use std::time::Duration;
+
+use reqwest::header::HeaderValue;
+use reqwest::{Method, RequestBuilder, Response, StatusCode};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use url::Url;
+
+pub(crate) use endpoint::{Endpoint, Token};
+pub(crate) use error::{Cause, Error};
+pub(crate) use tls::TlsOptions;
+
+const TIMEOUT: Duration = Duration::from_secs(10);
+/// How long a blocking query waits for a change, and so how long a hung one can go unnoticed.
+const WAIT: Duration = Duration::from_secs(60);
+const MAX_REPLY: usize = 256 << 20;
+
+/// What differs between Nomad's and Consul's HTTP conventions.
+pub(crate) struct System {
+    pub(crate) name: &'static str,
+    pub(crate) token_header: &'static str,
+    pub(crate) index_header: &'static str,
+    /// The variable that holds the address, for error messages.
+    pub(crate) address_variable: &'static str,
+}
+
+#[derive(Clone)]
+pub(crate) struct Http {
+    system: &'static System,
+    client: reqwest::Client,
+    base: Url,
+    /// The address as the user gave it, without credentials.
+    shown: String,
+    token: Token,
+    basic_auth: Option<(String, String)>,
+}
+
+impl Http {
+    /// Each of `path` is one segment, whatever characters it holds.
+    pub(crate) fn request(&self, method: Method, path: &[&str]) -> Request<'_> {
+        let mut url = self.base.clone();
+        if let Ok(mut segments) = url.path_segments_mut() {
+            segments.pop_if_empty().push("v1").extend(path);
+        }
+        Request {
+            http: self,
+            what: format!("{method} {}", url.path()),
+            builder: self.client.request(method, url),
+            timeout: TIMEOUT,
+            needs: None,
+        }
+    }
+
+    pub(crate) fn get(&self, path: &[&str]) -> Request<'_> {
+        self.request(Method::GET, path)
+    }
+
+    pub(crate) fn put(&self, path: &[&str]) -> Request<'_> {
+        self.request(Method::PUT, path)
+    }
+}
+
+/// The position of a blocking query. The default does not block.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Index(u64);
+
+pub(crate) struct Request<'a> {
+    http: &'a Http,
+    what: String,
+    builder: RequestBuilder,
+    timeout: Duration,
+    needs: Option<String>,
+}
+
+impl Request<'_> {
+    pub(crate) fn query(mut self, key: &str, value: impl Serialize) -> Self {
+        self.builder = self.builder.query(&[(key, value)]);
+        self
+    }
+
+    pub(crate) fn body(mut self, body: &impl Serialize) -> Self {
+        self.builder = self.builder.json(body);
+        self
+    }
+
+    pub(crate) fn timeout(mut self, timeout: Duration) -> Self {
+        self.timeout = timeout;
+        self
+    }
+
+    /// The ACL right to name if the request is refused.
+    pub(crate) fn needs(mut self, right: impl Into<String>) -> Self {
+        self.needs = Some(right.into());
+        self
+    }
+
+    /// Blocks until the result changes after `index`.
+    pub(crate) fn after(self, index: Index) -> Self {
+        if index == Index::default() {
+            return self;
+        }
+        // Servers add up to a sixteenth to the wait.
+        self.query("index", index.0)
+            .query("wait", format!("{}s", WAIT.as_secs()))
+            .timeout(WAIT + WAIT / 16 + TIMEOUT)
+    }
+
+    pub(crate) async fn json<T: DeserializeOwned>(self) -> Result<T, Error> {
+        self.send().await?.json().await
+    }
+
+    pub(crate) async fn indexed<T: DeserializeOwned>(self) -> Result<(T, Index), Error> {
+        let reply = self.send().await?;
+        let index = reply.index();
+        Ok((reply.json().await?, index))
+    }
+
+    /// Any status but success is an error.
+    pub(crate) async fn send(self) -> Result<Reply, Error> {
+        self.send_allowing(StatusCode::OK).await
+    }
+
+    pub(crate) async fn send_allowing(self, allowed: StatusCode) -> Result<Reply, Error> {
+        let Self {
+            http,
+            what,
+            mut builder,
+            timeout,
+            needs,
+        } = self;
+        let context = error::Context {
+            system: http.system,
+            address: http.shown.clone(),
+            what,
+        };
+        if let Some(token) = http.token.read().map_err(|cause| context.error(cause))? {
+            let mut value =
+                HeaderValue::from_str(&token).map_err(|_| context.error(Cause::BadToken))?;
+            value.set_sensitive(true);
+            builder = builder.header(http.system.token_header, value);
+        }
+        if let Some((user, password)) = &http.basic_auth {
+            builder = builder.basic_auth(user, Some(password));
+        }
+        let response = match tokio::time::timeout(timeout, builder.send()).await {
+            Ok(sent) => sent.map_err(|error| context.error(error.into()))?,
+            Err(_) => return Err(context.error(Cause::Silent(timeout))),
+        };
+        let status = response.status();
+        let mut reply = Reply { context, response };
+        if status.is_success() || status == allowed {
+            return Ok(reply);
+        }
+        let body = reply
+            .chunk(TIMEOUT)
+            .await
+            .ok()
+            .flatten()
+            .unwrap_or_default();
+        Err(reply.error(Cause::refused(status, &body, needs)))
+    }
+}
+
+pub(crate) struct Reply {
+    context: error::Context,
+    response: Response,
+}
+
+impl Reply {
+    /// Never 0, which would not block. An index may go down; the next query just uses it.
+    pub(crate) fn index(&self) -> Index {
+        let header = self
+            .response
+            .headers()
+            .get(self.context.system.index_header);
+        let index = header.and_then(|value| value.to_str().ok()?.parse().ok());
+        Index(index.unwrap_or(1).max(1))
+    }
+
+    pub(crate) async fn json<T: DeserializeOwned>(mut self) -> Result<T, Error> {
+        let mut body = Vec::new();
+        while let Some(chunk) = self.chunk(TIMEOUT).await? {
+            body.extend(chunk);
+            self.bound(&body)?;
+        }
+        self.parse(&body)
+    }
+
+    /// The next piece of the body, which must come within `patience`.
+    pub(crate) async fn chunk(&mut self, patience: Duration) -> Result<Option<Vec<u8>>, Error> {
+        match tokio::time::timeout(patience, self.response.chunk()).await {
+            Ok(Ok(chunk)) => Ok(chunk.map(Vec::from)),
+            Ok(Err(error)) => Err(self.error(error.into())),
+            Err(_) => Err(self.error(Cause::Silent(patience))),
+        }
+    }
+
+    pub(crate) fn bound(&self, body: &[u8]) -> Result<(), Error> {
+        if body.len() > MAX_REPLY {
+            return Err(self.error(Cause::TooLarge(MAX_REPLY >> 20)));
+        }
+        Ok(())
+    }
+
+    pub(crate) fn parse<T: DeserializeOwned>(&self, json: &[u8]) -> Result<T, Error> {
+        // serde's message may quote the reply, and replies hold jobs with their secrets.
+        serde_json::from_slice(json).map_err(|error| {
+            self.error(Cause::Malformed {
+                line: error.line(),
+                column: error.column(),
+            })
+        })
+    }
+
+    pub(crate) fn error(&self, cause: Cause) -> Error {
+        self.context.error(cause)
+    }
+}
+
+/// Go writes an empty list or map as `null`.
+pub(crate) fn null_as_default<'de, D, T>(deserializer: D) -> Result<T, D::Error>
+where
+    D: serde::Deserializer<'de>,
+    T: serde::Deserialize<'de> + Default,
+{
+    serde::Deserialize::deserialize(deserializer).map(Option::unwrap_or_default)
+}

@@ -1,0 +1,91 @@
+//! Nomad's allocations and nodes.
+
+use std::time::Instant;
+
+use super::{Meta, ServiceSpec};
+
+/// One placed copy of a task group, with the parts of its job version that concern services.
+#[derive(Clone, Debug)]
+pub(crate) struct Allocation {
+    pub(crate) id: String,
+    /// Such as `shop.app[0]`.
+    pub(crate) name: String,
+    pub(crate) job: JobRef,
+    pub(crate) job_name: String,
+    pub(crate) job_version: u64,
+    /// Tells a job from an earlier, purged one with the same ID.
+    pub(crate) job_create_index: u64,
+    pub(crate) region: String,
+    pub(crate) group: String,
+    /// Set at placement and cleared by promotion. It never turns true again.
+    pub(crate) canary: bool,
+    /// Nomad has decided to stop or evict it. It may serve on through its shutdown delay.
+    pub(crate) stopping: bool,
+    pub(crate) client_status: ClientStatus,
+    pub(crate) modify_index: u64,
+    pub(crate) modified: Instant,
+    pub(crate) ports: Vec<Port>,
+    /// Addresses inside the allocation's network namespace, if it has one.
+    pub(crate) address: Option<String>,
+    pub(crate) address_ipv6: Option<String>,
+    pub(crate) services: Vec<ServiceSpec>,
+}
+
+impl Allocation {
+    pub(crate) fn reference(&self) -> AllocRef {
+        AllocRef {
+            namespace: self.job.namespace.clone(),
+            id: self.id.clone(),
+        }
+    }
+
+    pub(crate) fn port(&self, label: &str) -> Option<&Port> {
+        self.ports.iter().find(|port| port.label == label)
+    }
+
+    /// Whether it is meant to run and has not ended.
+    pub(crate) fn is_live(&self) -> bool {
+        !self.stopping && self.client_status != ClientStatus::Ended
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum ClientStatus {
+    Pending,
+    /// Includes an allocation on a disconnected node, which still serves.
+    Running,
+    /// Complete, failed or lost.
+    Ended,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct AllocRef {
+    pub(crate) namespace: String,
+    pub(crate) id: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct JobRef {
+    pub(crate) namespace: String,
+    pub(crate) id: String,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Port {
+    pub(crate) label: String,
+    pub(crate) host_ip: String,
+    pub(crate) host_port: u16,
+    /// The port inside the network namespace or container: `to`, else the host port.
+    pub(crate) inner_port: u16,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Node {
+    pub(crate) id: String,
+    pub(crate) name: String,
+    pub(crate) datacenter: String,
+    pub(crate) class: String,
+    pub(crate) pool: String,
+    pub(crate) attributes: Meta,
+    pub(crate) meta: Meta,
+}

@@ -1,0 +1,220 @@
+//! The entries that perch writes to Consul. Their IDs and meta are a stored format: later versions
+//! must keep reading what this one writes.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::time::Duration;
+
+use serde::Serialize;
+use sha2::{Digest, Sha256};
+
+use super::{AllocRef, Health, Instance, Instances, JobRef, Meta, ServiceName, Weights};
+
+const FORMAT: &str = "1";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Role {
+    Stable,
+    Canary,
+}
+
+impl fmt::Display for Role {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Stable => "stable",
+            Self::Canary => "canary",
+        })
+    }
+}
+
+/// What an entry's meta says of it. This is all that an agent remembers across a restart.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Owner {
+    pub(crate) role: Role,
+    pub(crate) alloc: String,
+    pub(crate) job: JobRef,
+    pub(crate) group: String,
+    pub(crate) version: u64,
+    /// Nomad's ID for the node.
+    pub(crate) node: String,
+    /// The service's name in the job.
+    pub(crate) service: String,
+    /// See `ServiceSpec::slot`.
+    pub(crate) slot: String,
+    pub(crate) instances: Instances,
+}
+
+impl Owner {
+    pub(super) fn from_entry(id: &str, meta: &Meta) -> Option<Self> {
+        let get = |key: &str| meta.get(key).cloned();
+        if !id.starts_with("perch-") || meta.get("perch-format")? != FORMAT {
+            return None;
+        }
+        Some(Self {
+            role: match meta.get("perch-role")?.as_str() {
+                "stable" => Role::Stable,
+                "canary" => Role::Canary,
+                _ => return None,
+            },
+            alloc: get("perch-alloc")?,
+            job: JobRef {
+                namespace: get("perch-namespace")?,
+                id: get("perch-job")?,
+            },
+            group: get("perch-group")?,
+            version: get("perch-version")?.parse().ok()?,
+            node: get("perch-node")?,
+            service: get("perch-service")?,
+            slot: get("perch-slot")?,
+            instances: get("perch-instances")?.parse().ok()?,
+        })
+    }
+
+    pub(crate) fn to_meta(&self) -> Meta {
+        [
+            ("perch-format", FORMAT.to_owned()),
+            ("perch-role", self.role.to_string()),
+            ("perch-alloc", self.alloc.clone()),
+            ("perch-namespace", self.job.namespace.clone()),
+            ("perch-job", self.job.id.clone()),
+            ("perch-group", self.group.clone()),
+            ("perch-version", self.version.to_string()),
+            ("perch-node", self.node.clone()),
+            ("perch-service", self.service.clone()),
+            ("perch-slot", self.slot.clone()),
+            ("perch-instances", self.instances.to_string()),
+        ]
+        .into_iter()
+        .map(|(key, value)| (key.to_owned(), value))
+        .collect()
+    }
+
+    /// The name is part of the ID because Consul does not wake the watchers of the old name when
+    /// an ID moves to a new one.
+    pub(crate) fn entry_id(&self, name: &ServiceName) -> String {
+        format!("perch-{}-{}-{name}-{}", self.alloc, self.role, self.slot)
+    }
+
+    pub(crate) fn allocation(&self) -> AllocRef {
+        AllocRef {
+            namespace: self.job.namespace.clone(),
+            id: self.alloc.clone(),
+        }
+    }
+
+    /// Instances of one namespace, job and group replace each other; no others do.
+    pub(crate) fn is_peer_of(&self, other: &Self) -> bool {
+        self.job == other.job && self.group == other.group
+    }
+}
+
+/// A service with its checks, written to Consul in one request.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Registration {
+    pub(crate) id: String,
+    pub(crate) name: String,
+    pub(crate) address: String,
+    pub(crate) port: u16,
+    pub(crate) tags: Vec<String>,
+    pub(crate) meta: Meta,
+    pub(crate) weights: Weights,
+    pub(crate) checks: Vec<Check>,
+}
+
+impl Registration {
+    /// Consul does not hand check definitions back, so their digest is kept under this key.
+    pub(crate) const CHECKS_KEY: &str = "perch-checks";
+
+    /// Check IDs go by position. Consul keeps the state of an ID that it knows, so editing a
+    /// check in place does not turn every instance critical at once.
+    pub(crate) fn check_id(entry_id: &str, position: usize) -> String {
+        format!("{entry_id}:{}", position + 1)
+    }
+
+    /// Whether writing this would leave `instance` as it is.
+    pub(crate) fn is_met_by(&self, instance: &Instance) -> bool {
+        self.name == instance.name
+            && self.address == instance.address
+            && self.port == instance.port
+            && self.tags == instance.tags
+            && self.meta == instance.meta
+            && self.weights == instance.weights
+            && (0..self.checks.len()).all(|position| {
+                instance
+                    .check(&Self::check_id(&self.id, position))
+                    .is_some()
+            })
+    }
+}
+
+#[derive(Clone, Serialize)]
+pub(crate) struct Check {
+    pub(crate) name: String,
+    pub(crate) probe: Probe,
+    pub(crate) interval: Duration,
+    pub(crate) timeout: Duration,
+    pub(crate) success_before_passing: u32,
+    pub(crate) failures_before_warning: u32,
+    pub(crate) failures_before_critical: u32,
+    /// The state until the first probe. It is no part of the definition's digest.
+    #[serde(skip)]
+    pub(crate) initial: Health,
+}
+
+impl Check {
+    pub(crate) fn new(name: &str, probe: Probe, interval: Duration) -> Self {
+        Self {
+            name: name.to_owned(),
+            probe,
+            interval,
+            timeout: interval,
+            success_before_passing: 0,
+            failures_before_warning: 0,
+            failures_before_critical: 0,
+            initial: Health::Critical,
+        }
+    }
+}
+
+/// Leaves out the probe, whose headers hold secrets.
+impl fmt::Debug for Check {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Check({:?}, {:?})", self.name, self.initial)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub(crate) enum Probe {
+    Http {
+        url: String,
+        method: String,
+        headers: BTreeMap<String, Vec<String>>,
+        body: String,
+        tls: Tls,
+    },
+    Tcp(String),
+    Grpc {
+        target: String,
+        use_tls: bool,
+        tls: Tls,
+    },
+    /// Follows the checks of the service with this ID on the same Consul agent.
+    Alias(String),
+    /// Fails unless it is renewed within the check's interval.
+    Ttl,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+pub(crate) struct Tls {
+    pub(crate) server_name: String,
+    pub(crate) skip_verify: bool,
+}
+
+/// Eight hex digits that stay the same across builds and platforms. They are too few to confirm a
+/// guess at a secret in the value.
+pub(crate) fn digest(value: &impl Serialize) -> String {
+    let json = serde_json::to_vec(value).expect("model types serialize");
+    let hash = Sha256::digest(json);
+    hash[..4].iter().map(|byte| format!("{byte:02x}")).collect()
+}

@@ -1,0 +1,82 @@
+//! Service instances as Consul reports them, whoever registered them.
+
+use super::{Meta, Owner, Source};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Instance {
+    pub(crate) id: String,
+    pub(crate) name: String,
+    pub(crate) address: String,
+    pub(crate) port: u16,
+    pub(crate) tags: Vec<String>,
+    pub(crate) meta: Meta,
+    pub(crate) weights: Weights,
+    /// From the catalog, this includes the checks of the instance's node.
+    pub(crate) checks: Vec<CheckState>,
+}
+
+impl Instance {
+    /// `None` unless perch wrote the instance, in a format that this version knows.
+    pub(crate) fn owner(&self) -> Option<Owner> {
+        Owner::from_entry(&self.id, &self.meta)
+    }
+
+    /// The worst of its checks. Without checks it is passing, as Consul has it.
+    pub(crate) fn health(&self) -> Health {
+        let healths = self.checks.iter().map(|check| check.health);
+        healths.max().unwrap_or(Health::Passing)
+    }
+
+    pub(crate) fn check(&self, id: &str) -> Option<&CheckState> {
+        self.checks.iter().find(|check| check.id == id)
+    }
+
+    pub(crate) fn as_source(&self) -> Source {
+        Source {
+            id: self.id.clone(),
+            name: self.name.clone(),
+            address: self.address.clone(),
+            port: self.port,
+            tags: self.tags.clone(),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct CheckState {
+    pub(crate) id: String,
+    pub(crate) health: Health,
+    pub(crate) output: String,
+}
+
+impl CheckState {
+    /// A check is critical before its first probe, which says nothing about the instance.
+    pub(crate) fn has_verdict(&self) -> bool {
+        self.health != Health::Critical || !self.output.is_empty()
+    }
+}
+
+/// Ordered from best to worst.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Health {
+    Passing,
+    Warning,
+    Critical,
+}
+
+/// The weights of DNS SRV answers. Neither Traefik nor Fabio reads them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Weights {
+    pub(crate) passing: u32,
+    pub(crate) warning: u32,
+}
+
+impl Default for Weights {
+    fn default() -> Self {
+        Self {
+            passing: 1,
+            warning: 1,
+        }
+    }
+}

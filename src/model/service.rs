@@ -1,0 +1,111 @@
+//! Services as a job declares them, and as Nomad registers them.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::time::Duration;
+
+use super::{Health, Meta, Weights, digest};
+
+/// A `service` block. Its text is raw: `${...}` is not yet expanded.
+#[derive(Clone, Default)]
+pub(crate) struct ServiceSpec {
+    pub(crate) name: String,
+    /// The task that declares it; `None` for a group service.
+    pub(crate) task: Option<String>,
+    pub(crate) provider: Provider,
+    pub(crate) port_label: String,
+    pub(crate) address_mode: AddressMode,
+    /// The job advertises an address of its own choosing, which may be anybody's.
+    pub(crate) custom_address: bool,
+    pub(crate) tags: Vec<String>,
+    pub(crate) canary_tags: Vec<String>,
+    pub(crate) meta: Meta,
+    pub(crate) canary_meta: Meta,
+    pub(crate) weights: Weights,
+    pub(crate) checks: Vec<CheckSpec>,
+    /// Job, group and task meta merged: the values of `${NOMAD_META_*}`.
+    pub(crate) job_meta: Meta,
+    /// How long the process keeps serving once Nomad decides to stop it.
+    pub(crate) shutdown_delay: Duration,
+}
+
+impl ServiceSpec {
+    /// Identifies the block within its group, across versions and providers.
+    pub(crate) fn slot(&self) -> String {
+        digest(&(&self.task, &self.name, &self.port_label))
+    }
+
+    /// The ID under which Nomad registers the service, with either provider. It is as raw as the
+    /// name and the port label are.
+    pub(crate) fn source_id(&self, alloc: &str, group: &str) -> String {
+        let (name, port) = (&self.name, &self.port_label);
+        match &self.task {
+            Some(task) => format!("_nomad-task-{alloc}-{task}-{name}-{port}"),
+            None => format!("_nomad-task-{alloc}-group-{group}-{name}-{port}"),
+        }
+    }
+}
+
+/// Shows the name alone: check headers and job meta hold secrets.
+impl fmt::Debug for ServiceSpec {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("ServiceSpec").field(&self.name).finish()
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Provider {
+    Nomad,
+    #[default]
+    Consul,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum AddressMode {
+    #[default]
+    Auto,
+    Host,
+    Driver,
+    Alloc,
+    AllocIpv6,
+}
+
+/// A `check` block, as raw as its service.
+#[derive(Clone, Default)]
+pub(crate) struct CheckSpec {
+    pub(crate) name: String,
+    pub(crate) kind: String,
+    pub(crate) port_label: String,
+    pub(crate) address_mode: AddressMode,
+    pub(crate) protocol: String,
+    pub(crate) path: String,
+    pub(crate) method: String,
+    pub(crate) headers: BTreeMap<String, Vec<String>>,
+    pub(crate) body: String,
+    pub(crate) grpc_service: String,
+    pub(crate) grpc_use_tls: bool,
+    pub(crate) tls_server_name: String,
+    pub(crate) tls_skip_verify: bool,
+    pub(crate) interval: Duration,
+    pub(crate) timeout: Duration,
+    pub(crate) success_before_passing: u32,
+    pub(crate) failures_before_warning: u32,
+    pub(crate) failures_before_critical: u32,
+}
+
+/// Nomad's own registration of a service, in its registry or in Consul.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Source {
+    pub(crate) id: String,
+    pub(crate) name: String,
+    pub(crate) address: String,
+    pub(crate) port: u16,
+    pub(crate) tags: Vec<String>,
+}
+
+/// The latest result of a check that Nomad runs itself.
+#[derive(Clone, Debug)]
+pub(crate) struct SourceCheck {
+    pub(crate) service: String,
+    pub(crate) health: Health,
+}

@@ -1,0 +1,269 @@
+//! The `perch` and `perch_*` keys of a service's `meta` block.
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::str::FromStr;
+use std::time::Duration;
+
+use super::{Meta, Provider, ServiceName, Share};
+
+const KEYS: &str = "perch_name, perch_canary_name, perch_instances, perch_grace, perch_share and perch_preview_header";
+
+/// Something in a job that perch cannot act on, in words for the job's author.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub(crate) struct BadSetting(pub(crate) String);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Settings {
+    name: Option<ServiceName>,
+    canary_name: Option<ServiceName>,
+    pub(crate) instances: Instances,
+    pub(crate) grace: Duration,
+    pub(crate) share: Share,
+    pub(crate) preview_header: Option<Header>,
+}
+
+impl Settings {
+    /// Anything but a clear "no" opts in, so that a typo is reported and removes nothing.
+    pub(crate) fn opted_in(meta: &Meta) -> bool {
+        let mut switches = meta.iter().filter(|(key, _)| normal(key) == "perch");
+        switches.any(|(_, value)| switch(value) != Some(false))
+    }
+
+    pub(crate) fn is_key(key: &str) -> bool {
+        let key = normal(key);
+        key == "perch" || key.starts_with("perch_")
+    }
+
+    /// Reads the settings of a service that opted in. `expand` interpolates a value.
+    pub(crate) fn parse(
+        meta: &Meta,
+        expand: impl Fn(&str) -> Result<String, BadSetting>,
+    ) -> Result<Self, BadSetting> {
+        let mut settings = Self {
+            name: None,
+            canary_name: None,
+            instances: Instances::Separate,
+            grace: Duration::from_secs(10),
+            share: Share::default(),
+            preview_header: None,
+        };
+        let mut seen = BTreeSet::new();
+        for (key, raw) in meta.iter().filter(|(key, _)| Self::is_key(key)) {
+            let key = normal(key);
+            let bad = |cause: String| BadSetting(format!("{key}: {cause}"));
+            if !seen.insert(key.clone()) {
+                return Err(bad("is set twice, in different spellings".into()));
+            }
+            let value = expand(raw).map_err(|cause| bad(cause.0))?;
+            let value = value.trim();
+            match key.as_str() {
+                "perch" if switch(raw).is_some() => {}
+                "perch" => return Err(bad(format!("{raw:?} is neither \"true\" nor \"false\""))),
+                "perch_name" => settings.name = Some(ServiceName::new(value, &key)?),
+                "perch_canary_name" => settings.canary_name = Some(ServiceName::new(value, &key)?),
+                "perch_instances" => settings.instances = value.parse().map_err(bad)?,
+                "perch_grace" => settings.grace = grace(value).map_err(bad)?,
+                "perch_share" => settings.share = value.parse().map_err(bad)?,
+                "perch_preview_header" => {
+                    settings.preview_header = Some(value.parse().map_err(bad)?)
+                }
+                _ => {
+                    return Err(bad(format!(
+                        "there is no such setting; the settings are {KEYS}"
+                    )));
+                }
+            }
+        }
+        Ok(settings)
+    }
+
+    /// The Consul names for a service that Nomad registers as `source`.
+    pub(crate) fn names(&self, source: &str, provider: Provider) -> Result<Names, BadSetting> {
+        let name = match (&self.name, provider) {
+            (Some(name), _) => name.clone(),
+            (None, Provider::Nomad) => ServiceName::new(source, "perch_name")?,
+            (None, Provider::Consul) => {
+                ServiceName::new(&format!("{source}-stable"), "perch_name")?
+            }
+        };
+        let (stable, canary) = match self.instances {
+            Instances::Promoted => (Some(name), None),
+            Instances::Canary => (None, Some(name)),
+            Instances::All => (Some(name.clone()), Some(name)),
+            Instances::Separate => {
+                let canary = match &self.canary_name {
+                    Some(canary) => canary.clone(),
+                    None => ServiceName::new(&format!("{source}-canary"), "perch_canary_name")?,
+                };
+                if canary.is(name.as_str()) {
+                    return Err(BadSetting(format!(
+                        "promoted instances and canaries would both be named \"{name}\"; \
+                         choose two names, or set perch_instances = \"all\""
+                    )));
+                }
+                (Some(name), Some(canary))
+            }
+        };
+        let shares_source = canary.as_ref().is_some_and(|canary| canary.is(source));
+        if shares_source && provider == Provider::Consul && self.instances != Instances::All {
+            return Err(BadSetting(format!(
+                "canaries would be named {source:?}, where Nomad registers every instance; choose another name"
+            )));
+        }
+        Ok(Names { stable, canary })
+    }
+}
+
+/// Where each role is registered; `None` leaves that role out of Consul.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Names {
+    pub(crate) stable: Option<ServiceName>,
+    pub(crate) canary: Option<ServiceName>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Instances {
+    Separate,
+    Promoted,
+    Canary,
+    All,
+}
+
+impl FromStr for Instances {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        [Self::Separate, Self::Promoted, Self::Canary, Self::All]
+            .into_iter()
+            .find(|instances| text.eq_ignore_ascii_case(&instances.to_string()))
+            .ok_or_else(|| format!("{text:?} is not one of separate, promoted, canary and all"))
+    }
+}
+
+impl fmt::Display for Instances {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Separate => "separate",
+            Self::Promoted => "promoted",
+            Self::Canary => "canary",
+            Self::All => "all",
+        })
+    }
+}
+
+/// An HTTP header, written `Name: value`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Header {
+    pub(crate) name: String,
+    pub(crate) value: String,
+}
+
+impl FromStr for Header {
+    type Err = String;
+
+    /// The error does not quote the text, since the value may be a secret.
+    fn from_str(text: &str) -> Result<Self, String> {
+        let (name, value) = text.split_once(':').unwrap_or_default();
+        let (name, value) = (name.trim(), value.trim());
+        let in_name = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
+        if name.is_empty()
+            || !name.chars().all(in_name)
+            || value.is_empty()
+            || value.contains(char::is_control)
+        {
+            return Err("expected a header on one line, as in \"X-Canary: yes\"".into());
+        }
+        Ok(Self {
+            name: name.to_owned(),
+            value: value.to_owned(),
+        })
+    }
+}
+
+fn normal(text: &str) -> String {
+    text.trim().to_ascii_lowercase()
+}
+
+fn switch(value: &str) -> Option<bool> {
+    match normal(value).as_str() {
+        "true" | "1" | "yes" | "on" => Some(true),
+        "false" | "0" | "no" | "off" | "" => Some(false),
+        _ => None,
+    }
+}
+
+fn grace(value: &str) -> Result<Duration, String> {
+    match humantime::parse_duration(&normal(value)) {
+        Ok(grace) if grace <= Duration::from_secs(24 * 3600) => Ok(grace),
+        Ok(_) => Err(format!("{value:?} is longer than the limit of 24h")),
+        Err(_) => Err(format!(
+            "{value:?} is not a duration such as \"10s\" or \"1m30s\""
+        )),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn meta(pairs: &[(&str, &str)]) -> Meta {
+        pairs.iter().map(|&(k, v)| (k.into(), v.into())).collect()
+    }
+
+    fn names(pairs: &[(&str, &str)], provider: Provider) -> Result<String, BadSetting> {
+        let names = Settings::parse(&meta(pairs), |raw| Ok(raw.into()))?.names("web", provider)?;
+        let show = |name: Option<ServiceName>| name.map_or("-".into(), |name| name.to_string());
+        Ok(format!("{} {}", show(names.stable), show(names.canary)))
+    }
+
+    #[test]
+    fn names_follow_the_provider_and_the_settings() {
+        use Provider::{Consul, Nomad};
+        for (pairs, provider, expected) in [
+            (&[][..], Nomad, "web web-canary"),
+            (&[], Consul, "web-stable web-canary"),
+            (&[("perch_name", "www")], Nomad, "www web-canary"),
+            (&[("perch_canary_name", "next")], Consul, "web-stable next"),
+            (&[("perch_instances", "promoted")], Nomad, "web -"),
+            (&[("perch_instances", "canary")], Nomad, "- web"),
+            (&[(" PERCH_Instances", " All\r\n")], Nomad, "web web"),
+        ] {
+            assert_eq!(names(pairs, provider).unwrap(), expected);
+        }
+    }
+
+    #[test]
+    fn a_bad_setting_names_its_cause() {
+        for (key, value, cause) in [
+            ("perch", "ture", "neither"),
+            ("perch_nmae", "x", "perch_nmae: there is no such setting"),
+            ("perch_name", "a.b", "letters, digits and inner dashes"),
+            ("perch_name", &"x".repeat(64), "64 characters"),
+            ("perch_name", "Perch-Agent", "reserved"),
+            ("perch_name", "WEB-canary", "would both be named"),
+            (
+                "perch_canary_name",
+                "web",
+                "where Nomad registers every instance",
+            ),
+            ("perch_instances", "some", "not one of"),
+            ("perch_grace", "10", "not a duration"),
+            ("perch_grace", "25h", "limit"),
+            ("perch_share", "150", "0 to 100"),
+            ("perch_preview_header", "X-A: 1\nX-B: 2", "one line"),
+        ] {
+            let error = names(&[(key, value)], Provider::Consul).unwrap_err();
+            assert!(error.0.contains(cause), "{key}: {error}");
+        }
+    }
+
+    #[test]
+    fn only_a_clear_no_or_silence_stays_out() {
+        assert!(Settings::opted_in(&meta(&[("Perch", " TRUE ")])));
+        assert!(Settings::opted_in(&meta(&[("perch", "ture")])));
+        assert!(!Settings::opted_in(&meta(&[("perch", "False")])));
+        assert!(!Settings::opted_in(&meta(&[("perch_name", "web")])));
+    }
+}

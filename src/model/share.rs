@@ -1,0 +1,78 @@
+//! The canaries' share of requests.
+
+use std::fmt;
+use std::str::FromStr;
+
+/// A percentage to two decimals, held exactly.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Share(u16);
+
+impl FromStr for Share {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let number = text.trim();
+        let number = number.strip_suffix('%').unwrap_or(number).trim_end();
+        if number.contains(',') {
+            return Err(format!(
+                "{text:?} has a comma; write decimals with a point, as in 10.5"
+            ));
+        }
+        let (whole, decimals) = number.split_once('.').unwrap_or((number, ""));
+        let digits = || whole.chars().chain(decimals.chars());
+        let out_of_range = || format!("{text:?} is not a percentage from 0 to 100");
+        if digits().next().is_none() || !digits().all(|c| c.is_ascii_digit()) {
+            return Err(out_of_range());
+        }
+        let decimals = decimals.trim_end_matches('0');
+        if decimals.len() > 2 {
+            return Err(format!("{text:?} has more than two decimals"));
+        }
+        match format!("{whole}{decimals:0<2}").parse() {
+            Ok(hundredths @ 0..=10_000) => Ok(Self(hundredths)),
+            _ => Err(out_of_range()),
+        }
+    }
+}
+
+/// The number alone, without the percent sign.
+impl fmt::Display for Share {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        (f64::from(self.0) / 100.0).fmt(f)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ordinary_spellings_mean_the_same() {
+        for text in ["10", "10%", " 10 % ", "10.0", "10.000", "010", "10."] {
+            assert_eq!(text.parse(), Ok(Share(1000)), "{text}");
+        }
+        assert_eq!(".5".parse(), Ok(Share(50)));
+    }
+
+    #[test]
+    fn every_share_survives_being_written_and_read() {
+        for share in (0..=10_000).map(Share) {
+            assert_eq!(share.to_string().parse(), Ok(share));
+        }
+    }
+
+    #[test]
+    fn a_refusal_names_its_cause() {
+        for (text, cause) in [
+            ("150", "0 to 100"),
+            ("100.01", "0 to 100"),
+            ("-1", "0 to 100"),
+            ("1e1", "0 to 100"),
+            ("", "0 to 100"),
+            ("10,5", "comma"),
+            ("0.001", "two decimals"),
+        ] {
+            assert!(text.parse::<Share>().unwrap_err().contains(cause), "{text}");
+        }
+    }
+}

@@ -1,0 +1,58 @@
+//! A deployment on the wire.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+
+use crate::http::null_as_default;
+use crate::model::{Deployment, DeploymentStatus, GroupProgress};
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub(super) struct Wire {
+    job_version: u64,
+    job_create_index: u64,
+    status: String,
+    status_description: String,
+    #[serde(default, deserialize_with = "null_as_default")]
+    task_groups: BTreeMap<String, Group>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Group {
+    desired_canaries: usize,
+    #[serde(default, deserialize_with = "null_as_default")]
+    placed_canaries: Vec<String>,
+    promoted: bool,
+}
+
+impl From<Wire> for Deployment {
+    fn from(wire: Wire) -> Self {
+        let progress = |group: Group| GroupProgress {
+            desired_canaries: group.desired_canaries,
+            placed_canaries: group.placed_canaries,
+            promoted: group.promoted,
+        };
+        Self {
+            job_version: wire.job_version,
+            job_create_index: wire.job_create_index,
+            status: match wire.status.as_str() {
+                "successful" => DeploymentStatus::Successful,
+                "failed" => DeploymentStatus::Failed,
+                "cancelled" if wire.status_description.contains("stopped") => {
+                    DeploymentStatus::Stopped
+                }
+                "cancelled" => DeploymentStatus::Superseded,
+                "paused" => DeploymentStatus::Paused,
+                // The rest are stages of a multi-region deployment that is under way.
+                _ => DeploymentStatus::Running,
+            },
+            groups: wire
+                .task_groups
+                .into_iter()
+                .map(|(name, group)| (name, progress(group)))
+                .collect(),
+        }
+    }
+}

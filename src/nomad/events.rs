@@ -1,0 +1,89 @@
+//! The event stream, for changes to Nomad's service registry. They do not wake a node's listing.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use serde::Deserialize;
+
+use super::Nomad;
+use crate::http::{Cause, Error, Reply, null_as_default};
+
+/// Nomad sends a heartbeat every 30 s.
+const PATIENCE: Duration = Duration::from_secs(40);
+
+impl Nomad {
+    /// Returns once the subscription is in force, so that a later read misses nothing.
+    pub(crate) async fn service_events(
+        &self,
+        namespace: &str,
+        jobs: &BTreeSet<String>,
+    ) -> Result<ServiceEvents, Error> {
+        let mut request = self.read(namespace, &["event", "stream"]);
+        // A topic filter cannot hold a colon, and `*` works only alone.
+        if jobs.iter().any(|job| job.contains(':')) {
+            request = request.query("topic", "Service:*");
+        } else {
+            for job in jobs {
+                request = request.query("topic", format!("Service:{job}"));
+            }
+        }
+        let mut events = ServiceEvents {
+            reply: request.send().await?,
+            buffer: Vec::new(),
+        };
+        events.next().await?;
+        Ok(events)
+    }
+}
+
+pub(crate) struct ServiceEvents {
+    reply: Reply,
+    buffer: Vec<u8>,
+}
+
+/// A service of this allocation was registered, changed or withdrawn.
+#[derive(Deserialize)]
+pub(crate) struct ServiceEvent {
+    #[serde(rename = "AllocID")]
+    pub(crate) alloc: String,
+    #[serde(rename = "NodeID")]
+    pub(crate) node: String,
+}
+
+impl ServiceEvents {
+    /// The next batch, which is empty for a heartbeat.
+    pub(crate) async fn next(&mut self) -> Result<Vec<ServiceEvent>, Error> {
+        #[derive(Deserialize)]
+        #[serde(rename_all = "PascalCase")]
+        struct Batch {
+            #[serde(default, deserialize_with = "null_as_default")]
+            events: Vec<Event>,
+        }
+        #[derive(Deserialize)]
+        #[serde(rename_all = "PascalCase")]
+        struct Event {
+            payload: Payload,
+        }
+        #[derive(Deserialize)]
+        #[serde(rename_all = "PascalCase")]
+        struct Payload {
+            service: ServiceEvent,
+        }
+
+        loop {
+            if let Some(end) = self.buffer.iter().position(|&byte| byte == b'\n') {
+                let line: Vec<u8> = self.buffer.drain(..=end).collect();
+                let batch: Batch = self.reply.parse(&line)?;
+                return Ok(batch
+                    .events
+                    .into_iter()
+                    .map(|event| event.payload.service)
+                    .collect());
+            }
+            let chunk = self.reply.chunk(PATIENCE).await?;
+            self.buffer
+                .extend(chunk.ok_or_else(|| self.reply.error(Cause::Closed))?);
+            self.reply.bound(&self.buffer)?;
+        }
+    }
+}

@@ -1,0 +1,197 @@
+//! Nomad's HTTP API. Reads go to the leader, never to a follower that may lag.
+
+mod allocation;
+mod deployment;
+mod events;
+mod job;
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use reqwest::StatusCode;
+use serde::Deserialize;
+
+use crate::http::{Endpoint, Error, Http, Index, Request, System, null_as_default};
+use crate::model::{
+    AllocRef, Allocation, Deployment, Health, JobRef, Meta, Node, Source, SourceCheck,
+};
+
+const NOMAD: System = System {
+    name: "Nomad",
+    token_header: "X-Nomad-Token",
+    index_header: "X-Nomad-Index",
+    address_variable: "NOMAD_ADDR",
+};
+
+const NODE_READ: &str = "node { policy = \"read\" }";
+
+#[derive(Clone)]
+pub(crate) struct Nomad {
+    http: Http,
+    region: Option<String>,
+}
+
+impl Nomad {
+    pub(crate) fn new(endpoint: Endpoint, region: Option<String>) -> anyhow::Result<Self> {
+        Ok(Self {
+            http: endpoint.connect(&NOMAD)?,
+            region,
+        })
+    }
+
+    /// Succeeds if a server answers within `patience` and knows a leader.
+    pub(crate) async fn has_leader(&self, patience: Duration) -> Result<bool, Error> {
+        let request = self
+            .get(&["status", "leader"])
+            .query("stale", "")
+            .timeout(patience);
+        Ok(!request.json::<String>().await?.is_empty())
+    }
+
+    /// The ID of the node that answers; `None` if it is a server without a client.
+    pub(crate) async fn own_node_id(&self) -> Result<Option<String>, Error> {
+        #[derive(Deserialize)]
+        struct Agent {
+            stats: BTreeMap<String, Meta>,
+        }
+        let request = self.http.get(&["agent", "self"]);
+        let needs = "agent { policy = \"read\" }, unless --node-id is given";
+        let mut agent: Agent = request.needs(needs).json().await?;
+        Ok(agent
+            .stats
+            .remove("client")
+            .and_then(|mut client| client.remove("node_id")))
+    }
+
+    pub(crate) async fn node(&self, id: &str) -> Result<Node, Error> {
+        #[derive(Deserialize, Default)]
+        #[serde(rename_all = "PascalCase", default)]
+        struct Wire {
+            #[serde(rename = "ID")]
+            id: String,
+            name: String,
+            datacenter: String,
+            node_class: String,
+            node_pool: String,
+            #[serde(deserialize_with = "null_as_default")]
+            attributes: Meta,
+            #[serde(deserialize_with = "null_as_default")]
+            meta: Meta,
+        }
+        let node: Wire = self.get(&["node", id]).needs(NODE_READ).json().await?;
+        Ok(Node {
+            id: node.id,
+            name: node.name,
+            datacenter: node.datacenter,
+            class: node.node_class,
+            pool: node.node_pool,
+            attributes: node.attributes,
+            meta: node.meta,
+        })
+    }
+
+    /// Allocations in namespaces that the token cannot read are left out without a sign.
+    pub(crate) async fn node_allocations(
+        &self,
+        id: &str,
+        index: Index,
+    ) -> Result<(Vec<Allocation>, Index), Error> {
+        let request = self
+            .get(&["node", id, "allocations"])
+            .needs(NODE_READ)
+            .after(index);
+        let (listing, index): (Vec<allocation::Wire>, _) = request.indexed().await?;
+        Ok((listing.into_iter().map(|wire| wire.0).collect(), index))
+    }
+
+    pub(crate) async fn allocation(&self, alloc: &AllocRef) -> Result<Option<Allocation>, Error> {
+        let request = self.read(&alloc.namespace, &["allocation", &alloc.id]);
+        let found = unless_unknown(request.json::<allocation::Wire>().await)?;
+        Ok(found.map(|wire| wire.0))
+    }
+
+    /// `None` proves the allocation gone: this endpoint checks the token's rights before it looks.
+    pub(crate) async fn sources(&self, alloc: &AllocRef) -> Result<Option<Vec<Source>>, Error> {
+        #[derive(Deserialize)]
+        #[serde(rename_all = "PascalCase")]
+        struct Wire {
+            #[serde(rename = "ID")]
+            id: String,
+            service_name: String,
+            address: String,
+            port: u16,
+            #[serde(default, deserialize_with = "null_as_default")]
+            tags: Vec<String>,
+        }
+        let source = |Wire {
+                          id,
+                          service_name: name,
+                          address,
+                          port,
+                          tags,
+                      }| Source {
+            id,
+            name,
+            address,
+            port,
+            tags,
+        };
+        let request = self.read(&alloc.namespace, &["allocation", &alloc.id, "services"]);
+        let found = unless_unknown(request.json::<Vec<Wire>>().await)?;
+        Ok(found.map(|sources| sources.into_iter().map(source).collect()))
+    }
+
+    pub(crate) async fn source_checks(&self, alloc: &AllocRef) -> Result<Vec<SourceCheck>, Error> {
+        #[derive(Deserialize)]
+        #[serde(rename_all = "PascalCase")]
+        struct Wire {
+            service: String,
+            status: String,
+        }
+        let request = self.read(
+            &alloc.namespace,
+            &["client", "allocation", &alloc.id, "checks"],
+        );
+        let checks: Option<BTreeMap<String, Wire>> = request.json().await?;
+        let check = |Wire { service, status }| SourceCheck {
+            service,
+            health: if status == "success" {
+                Health::Passing
+            } else {
+                Health::Critical
+            },
+        };
+        Ok(checks
+            .unwrap_or_default()
+            .into_values()
+            .map(check)
+            .collect())
+    }
+
+    pub(crate) async fn deployments(&self, job: &JobRef) -> Result<Vec<Deployment>, Error> {
+        let request = self.read(&job.namespace, &["job", &job.id, "deployments"]);
+        let deployments: Option<Vec<deployment::Wire>> = request.json().await?;
+        Ok(deployments.into_iter().flatten().map(Into::into).collect())
+    }
+
+    fn get(&self, path: &[&str]) -> Request<'_> {
+        let request = self.http.get(path);
+        match &self.region {
+            Some(region) => request.query("region", region),
+            None => request,
+        }
+    }
+
+    fn read(&self, namespace: &str, path: &[&str]) -> Request<'_> {
+        let needs = format!("read-job in namespace {namespace}");
+        self.get(path).query("namespace", namespace).needs(needs)
+    }
+}
+
+/// Only Nomad's own words count. A 404 from a proxy says nothing about the allocation.
+fn unless_unknown<T>(read: Result<T, Error>) -> Result<Option<T>, Error> {
+    match read {
+        Err(error) if error.is(StatusCode::NOT_FOUND, "alloc") => Ok(None),
+        read => read.map(Some),
+    }
+}

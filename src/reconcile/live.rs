@@ -1,0 +1,287 @@
+//! Entries of allocations that are meant to run.
+
+use std::time::Duration;
+
+use super::pass::Pass;
+use super::registration::Subject;
+use super::view::Mark;
+use super::{Action, Entry, Fact, Reason, Write};
+use crate::model::{
+    Allocation, BadSetting, ClientStatus, Health, Instances, Owner, Registration, Role,
+    ServiceName, Settings, Variables,
+};
+
+/// An in-place update reaches the allocation before it reaches the sources. This is how long the
+/// entries of the version before wait for those.
+const UPDATE_PATIENCE: Duration = Duration::from_secs(10);
+
+const UPDATING: &str = "kept until Nomad registers the updated services";
+
+/// How far a service has come, from furthest to least far.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Progress {
+    Settled,
+    NoSource,
+    /// A read, a write or a bad setting is in the way.
+    Blocked,
+}
+
+impl Pass<'_> {
+    pub(super) fn tend(&mut self, alloc: &Allocation, entries: &[Entry]) {
+        // Roles and versions only move forward, so either the listing is stale or someone edited
+        // the entry.
+        let ahead = entries.iter().find(|Entry { owner, .. }| {
+            owner.version > alloc.job_version || (alloc.canary && owner.role == Role::Stable)
+        });
+        if ahead.is_some_and(|entry| !self.is_confirmed(alloc, &entry.owner.slot)) {
+            return;
+        }
+
+        let mut progress = Progress::Settled;
+        let mut slots = Vec::new();
+        for service in alloc
+            .services
+            .iter()
+            .filter(|spec| Settings::opted_in(&spec.meta))
+        {
+            let vars = Variables {
+                node: self.node,
+                alloc,
+                service,
+            };
+            let slot = service.slot();
+            progress = progress.max(self.tend_service(vars, &slot, entries).unwrap_or_else(
+                |bad| {
+                    self.report(vars, bad.0);
+                    Progress::Blocked
+                },
+            ));
+            slots.push(slot);
+        }
+
+        // An entry whose block has left the job may be what a renamed block replaces.
+        for entry in entries
+            .iter()
+            .filter(|entry| !slots.contains(&entry.owner.slot))
+        {
+            match progress {
+                Progress::Settled => self.remove(entry, Reason::NotInJob),
+                Progress::NoSource => self.await_update(alloc, entry, Reason::NotInJob),
+                Progress::Blocked => {}
+            }
+        }
+    }
+
+    fn tend_service(
+        &mut self,
+        vars: Variables,
+        slot: &str,
+        entries: &[Entry],
+    ) -> Result<Progress, BadSetting> {
+        let Variables { alloc, service, .. } = vars;
+        let in_slot = || entries.iter().filter(|entry| entry.owner.slot == slot);
+        let settings = Settings::parse(&service.meta, |text| vars.expand(text))?;
+        let source = match self.source(vars) {
+            Fact::Known(Some(source)) => source,
+            Fact::Known(None) => {
+                self.withdraw(alloc, slot, in_slot());
+                return Ok(Progress::NoSource);
+            }
+            Fact::Unknown => return Ok(Progress::Blocked),
+        };
+        let names = settings.names(&source.name, service.provider)?;
+        for name in [&names.stable, &names.canary].into_iter().flatten() {
+            self.config.scope.permit(&alloc.job.namespace, name)?;
+        }
+        let subject = Subject::new(vars, slot, settings, names, source);
+
+        let mut current = None;
+        match self.name_for(&subject) {
+            Fact::Known(Some(name)) => {
+                let Fact::Known(registration) = self.registration(&subject, name)? else {
+                    return Ok(Progress::Blocked);
+                };
+                current = Some(registration.id.clone());
+                if !self.ensure(&subject, registration, entries)? {
+                    return Ok(Progress::Blocked);
+                }
+            }
+            Fact::Known(None) => {}
+            Fact::Unknown => return Ok(Progress::Blocked),
+        }
+        self.unmark(alloc, Mark::Withdrawn(slot.to_owned()));
+        for entry in in_slot().filter(|entry| Some(&entry.instance.id) != current.as_ref()) {
+            self.outgrow(&subject, entry);
+        }
+        Ok(Progress::Settled)
+    }
+
+    /// The name for the instance's present role. Where two services claim one name for different
+    /// roles, the promoted instances keep it: a canary must never be found there.
+    fn name_for<'s>(&mut self, subject: &'s Subject) -> Fact<Option<&'s ServiceName>> {
+        let Subject { names, owner, .. } = subject;
+        let clashes = |other: &Owner| {
+            let mixed_by_choice = owner.instances == Instances::All
+                && (other.instances == Instances::All || other.is_peer_of(owner));
+            other.role == Role::Stable && !mixed_by_choice
+        };
+        let mut holder = None;
+        if let Some(name) = &names.canary {
+            let here = self.stable_names.get(&name.as_str().to_ascii_lowercase());
+            holder = here.copied().filter(|other| clashes(other)).cloned();
+            if holder.is_none() && owner.role == Role::Canary {
+                let Fact::Known(peers) = self.peers(name.as_str()) else {
+                    return Fact::Unknown;
+                };
+                holder = peers.iter().filter_map(|peer| peer.owner()).find(clashes);
+            }
+            if let Some(Owner { service, job, .. }) = &holder {
+                let cause = format!(
+                    "its canaries stay out of Consul, because their name \"{name}\" belongs to the \
+                     promoted instances of service {service:?} of job {:?}; rename one of the two",
+                    job.id
+                );
+                self.report(subject.vars, cause);
+            }
+        }
+        Fact::Known(match owner.role {
+            Role::Stable => names.stable.as_ref(),
+            Role::Canary => names.canary.as_ref().filter(|_| holder.is_none()),
+        })
+    }
+
+    /// Writes `wanted` unless Consul has it already. Returns whether its ID is there.
+    fn ensure(
+        &mut self,
+        subject: &Subject,
+        mut wanted: Registration,
+        entries: &[Entry],
+    ) -> Result<bool, BadSetting> {
+        let present = self.local.get(wanted.id.as_str()).copied();
+        if let Some(format) = present
+            .filter(|p| p.owner().is_none())
+            .and_then(|p| p.meta.get("perch-format"))
+            && Some(format) != wanted.meta.get("perch-format")
+        {
+            return Err(BadSetting(format!(
+                "its entry has format {format:?}, from a newer perch; upgrade this agent"
+            )));
+        }
+        if present.is_some_and(|instance| wanted.is_met_by(instance)) {
+            return Ok(true);
+        }
+
+        // Under any role or name, the same port of the same allocation is the same instance.
+        let forerunner = entries
+            .iter()
+            .filter(|entry| {
+                entry.owner.slot == subject.owner.slot || entry.instance.port == wanted.port
+            })
+            .max_by_key(|entry| {
+                (
+                    entry.instance.id == wanted.id,
+                    entry.owner.slot == subject.owner.slot,
+                )
+            });
+        for (position, check) in wanted.checks.iter_mut().enumerate() {
+            check.initial =
+                match forerunner.and_then(|entry| carried(entry, position, present.is_some())) {
+                    Some(health) => health,
+                    // A restart restores the source just before the kill, its checks still passing.
+                    None if self.is_marked(
+                        subject.vars.alloc,
+                        Mark::Withdrawn(subject.owner.slot.clone()),
+                    ) =>
+                    {
+                        Health::Critical
+                    }
+                    None => match self.source_health(subject.vars, &subject.source) {
+                        Fact::Known(health) => health,
+                        Fact::Unknown => return Ok(present.is_some()),
+                    },
+                };
+        }
+
+        let promoted = forerunner.is_some_and(|entry| entry.owner.role > subject.owner.role);
+        self.act(Action {
+            entry_id: wanted.id.clone(),
+            name: wanted.name.clone(),
+            owner: subject.owner.clone(),
+            write: Write::Register(Box::new(wanted)),
+            reason: match present {
+                Some(_) => Reason::Changed,
+                None if promoted => Reason::Promoted,
+                None => Reason::New,
+            },
+        });
+        Ok(present.is_some())
+    }
+
+    /// Deals with an entry under a name or role that the instance no longer has.
+    fn outgrow(&mut self, subject: &Subject, entry: &Entry) {
+        let Subject {
+            names,
+            owner,
+            settings,
+            ..
+        } = subject;
+        let under_canary_name = entry.owner.role == Role::Canary
+            && names
+                .canary
+                .as_ref()
+                .is_some_and(|name| name.as_str() == entry.instance.name);
+        match owner.role {
+            _ if !under_canary_name || owner.instances == Instances::All => {
+                self.remove(entry, Reason::Replaced)
+            }
+            Role::Canary => self.remove(entry, Reason::NameTaken),
+            Role::Stable => {
+                let since = self.mark(
+                    subject.vars.alloc,
+                    Mark::Promoted(owner.slot.clone()),
+                    self.now,
+                );
+                let why = "kept for perch_grace after promotion";
+                self.keep_until(entry, since + settings.grace, why, Reason::GraceOver);
+            }
+        }
+    }
+
+    /// Deals with the entries of a service that Nomad does not have registered.
+    fn withdraw<'e>(
+        &mut self,
+        alloc: &Allocation,
+        slot: &str,
+        entries: impl Iterator<Item = &'e Entry<'e>>,
+    ) {
+        if alloc.client_status == ClientStatus::Running {
+            self.mark(alloc, Mark::Withdrawn(slot.to_owned()), self.now);
+        }
+        for entry in entries {
+            // The withdrawal may be the first sign of a promotion's stop, or of an update.
+            if !self.is_confirmed(alloc, slot) {
+                continue;
+            }
+            if entry.owner.version < alloc.job_version {
+                self.await_update(alloc, entry, Reason::Withdrawn);
+            } else {
+                self.remove(entry, Reason::Withdrawn);
+            }
+        }
+    }
+
+    fn await_update(&mut self, alloc: &Allocation, entry: &Entry, then: Reason) {
+        let since = self.mark(alloc, Mark::Updated(alloc.job_version), self.now);
+        self.keep_until(entry, since + UPDATE_PATIENCE, UPDATING, then);
+    }
+}
+
+/// The state that `from` hands to the check at `position`. A check that an update adds starts as
+/// the worst of the others, since starting critical would take every instance out at once.
+fn carried(from: &Entry, position: usize, same_entry: bool) -> Option<Health> {
+    let instance = from.instance;
+    let state = instance
+        .check(&Registration::check_id(&instance.id, position))
+        .or_else(|| instance.checks.iter().max_by_key(|check| check.health))?;
+    (same_entry || state.has_verdict()).then_some(state.health)
+}

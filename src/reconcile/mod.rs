@@ -1,0 +1,82 @@
+//! Decides what one node's Consul entries should be.
+//!
+//! [`plan`] looks at the whole state every time and is the agent's only judge. When it lacks a
+//! fact it asks a [`Question`] and leaves alone whatever depends on the answer. It never removes
+//! an entry on the strength of a write in the same plan: the replacement must be seen first.
+
+mod checks;
+mod handoff;
+mod live;
+mod pass;
+mod plan;
+mod registration;
+mod source;
+#[cfg(test)]
+mod tests;
+mod view;
+
+use std::collections::BTreeMap;
+use std::time::Instant;
+
+use crate::model::{AllocRef, Instance, Owner, Scope};
+use crate::routing::Prefixes;
+use pass::Pass;
+pub(crate) use plan::{Action, Plan, Problem, Reason, Wait, Write};
+pub(crate) use view::{Answer, Fact, Question, View};
+
+#[derive(Clone, Debug)]
+pub(crate) struct Config {
+    pub(crate) scope: Scope,
+    pub(crate) prefixes: Prefixes,
+}
+
+/// The writes that bring Consul in line with Nomad, as far as `view` can tell.
+///
+/// Without the node, its allocations or Consul's local state there is no plan at all.
+pub(crate) fn plan(config: &Config, view: &View, now: Instant) -> Option<Plan> {
+    let (Fact::Known(node), Fact::Known(allocations), Fact::Known(local)) =
+        (&view.node, view.allocations(), &view.local)
+    else {
+        return None;
+    };
+
+    let mut entries = BTreeMap::<AllocRef, Vec<Entry>>::new();
+    for instance in local {
+        if let Some(owner) = instance.owner()
+            && owner.node == node.id
+            && config.scope.serves(&owner.job.namespace)
+        {
+            let of_alloc = entries.entry(owner.allocation()).or_default();
+            of_alloc.push(Entry { instance, owner });
+        }
+    }
+
+    let mut pass = Pass::new(config, view, node, local, &entries, now);
+    for alloc in allocations.values() {
+        if !config.scope.serves(&alloc.job.namespace) {
+            continue;
+        }
+        let own = entries
+            .get(&alloc.reference())
+            .map_or(&[][..], Vec::as_slice);
+        if alloc.is_live() {
+            pass.tend(alloc, own);
+        } else {
+            own.iter().for_each(|entry| pass.retire(alloc, entry));
+        }
+    }
+    for (alloc, own) in &entries {
+        // A listing is silently filtered by ACL, so absence from it proves nothing.
+        if !allocations.contains_key(&alloc.id) && pass.is_gone(alloc) {
+            own.iter()
+                .for_each(|entry| pass.remove(entry, Reason::Gone));
+        }
+    }
+    Some(pass.finish())
+}
+
+/// One of this agent's own entries.
+struct Entry<'a> {
+    instance: &'a Instance,
+    owner: Owner,
+}

@@ -1,0 +1,149 @@
+//! The state of one run of the planner: looking things up, and noting decisions.
+
+use std::collections::BTreeMap;
+use std::time::Instant;
+
+use super::view::Mark;
+use super::{
+    Action, Answer, Config, Entry, Fact, Plan, Problem, Question, Reason, View, Wait, Write,
+};
+use crate::model::{AllocRef, Allocation, Instance, Node, Owner, Role, Variables};
+
+pub(super) struct Pass<'a> {
+    pub(super) config: &'a Config,
+    pub(super) node: &'a Node,
+    pub(super) now: Instant,
+    /// Everything on the local Consul agent, by ID.
+    pub(super) local: BTreeMap<&'a str, &'a Instance>,
+    /// The owners of this node's stable entries, by lower-case name.
+    pub(super) stable_names: BTreeMap<String, &'a Owner>,
+    view: &'a View,
+    plan: Plan,
+}
+
+impl<'a> Pass<'a> {
+    pub(super) fn new(
+        config: &'a Config,
+        view: &'a View,
+        node: &'a Node,
+        local: &'a [Instance],
+        entries: &'a BTreeMap<AllocRef, Vec<Entry<'a>>>,
+        now: Instant,
+    ) -> Self {
+        let stable = entries
+            .values()
+            .flatten()
+            .filter(|entry| entry.owner.role == Role::Stable);
+        Self {
+            config,
+            node,
+            now,
+            local: local
+                .iter()
+                .map(|instance| (instance.id.as_str(), instance))
+                .collect(),
+            stable_names: stable
+                .map(|entry| (entry.instance.name.to_ascii_lowercase(), &entry.owner))
+                .collect(),
+            view,
+            plan: Plan {
+                marks: view.marks.clone(),
+                ..Plan::default()
+            },
+        }
+    }
+
+    pub(super) fn finish(mut self) -> Plan {
+        let actions = &mut self.plan.actions;
+        actions.sort_by_key(|action| matches!(action.write, Write::Deregister));
+        self.plan
+    }
+
+    pub(super) fn ask(&mut self, question: Question) -> Fact<&'a Answer> {
+        let answer = self.view.answers.get(&question);
+        self.plan.questions.insert(question);
+        answer.ok_or(()).into()
+    }
+
+    pub(super) fn is_gone(&mut self, alloc: &AllocRef) -> bool {
+        matches!(
+            self.ask(Question::Sources(alloc.clone())),
+            Fact::Known(Answer::Gone)
+        )
+    }
+
+    /// Whether `alloc` was read again after the doubt about `slot` came up.
+    pub(super) fn is_confirmed(&mut self, alloc: &Allocation, slot: &str) -> bool {
+        let question = Question::Reread(alloc.reference(), slot.to_owned());
+        matches!(self.ask(question), Fact::Known(Answer::Allocation(_)))
+    }
+
+    pub(super) fn peers(&mut self, name: &str) -> Fact<&'a [Instance]> {
+        match self.ask(Question::Peers(name.to_ascii_lowercase())) {
+            Fact::Known(Answer::Peers(peers)) => Fact::Known(peers),
+            _ => Fact::Unknown,
+        }
+    }
+
+    /// When `mark` was first set; `at`, if that is now.
+    pub(super) fn mark(&mut self, alloc: &Allocation, mark: Mark, at: Instant) -> Instant {
+        *self
+            .plan
+            .marks
+            .entry((alloc.id.clone(), mark))
+            .or_insert(at)
+    }
+
+    pub(super) fn is_marked(&self, alloc: &Allocation, mark: Mark) -> bool {
+        self.plan.marks.contains_key(&(alloc.id.clone(), mark))
+    }
+
+    pub(super) fn unmark(&mut self, alloc: &Allocation, mark: Mark) {
+        self.plan.marks.remove(&(alloc.id.clone(), mark));
+    }
+
+    /// Keeps `entry` until `deadline`, and from then on removes it for the reason `then`.
+    pub(super) fn keep_until(
+        &mut self,
+        entry: &Entry,
+        deadline: Instant,
+        why: &'static str,
+        then: Reason,
+    ) {
+        if self.now >= deadline {
+            return self.remove(entry, then);
+        }
+        self.plan.deadline = Some(
+            self.plan
+                .deadline
+                .map_or(deadline, |other| other.min(deadline)),
+        );
+        self.plan.waits.insert(Wait {
+            alloc: entry.owner.alloc.clone(),
+            name: entry.instance.name.clone(),
+            reason: why,
+        });
+    }
+
+    pub(super) fn act(&mut self, action: Action) {
+        self.plan.actions.push(action);
+    }
+
+    pub(super) fn remove(&mut self, entry: &Entry, reason: Reason) {
+        self.act(Action {
+            write: Write::Deregister,
+            entry_id: entry.instance.id.clone(),
+            name: entry.instance.name.clone(),
+            owner: entry.owner.clone(),
+            reason,
+        });
+    }
+
+    pub(super) fn report(&mut self, about: Variables, cause: String) {
+        self.plan.problems.insert(Problem {
+            job: about.alloc.job.clone(),
+            service: about.service.name.clone(),
+            cause,
+        });
+    }
+}

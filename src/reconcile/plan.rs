@@ -1,0 +1,108 @@
+//! A plan is data: what to write, what is waited for, what is wrong, and when to look again.
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::time::Instant;
+
+use super::Question;
+use super::view::Marks;
+use crate::model::{JobRef, Owner, Registration};
+
+#[derive(Debug, Default)]
+pub(crate) struct Plan {
+    /// Registrations come before removals. None depends on another.
+    pub(crate) actions: Vec<Action>,
+    pub(crate) waits: BTreeSet<Wait>,
+    pub(crate) problems: BTreeSet<Problem>,
+    /// Every read that the plan used or lacked.
+    pub(crate) questions: BTreeSet<Question>,
+    /// When the plan changes by the passing of time alone.
+    pub(crate) deadline: Option<Instant>,
+    pub(super) marks: Marks,
+}
+
+#[derive(Debug)]
+pub(crate) struct Action {
+    pub(crate) write: Write,
+    pub(crate) entry_id: String,
+    /// The name in Consul.
+    pub(crate) name: String,
+    pub(crate) owner: Owner,
+    pub(crate) reason: Reason,
+}
+
+#[derive(Debug)]
+pub(crate) enum Write {
+    Register(Box<Registration>),
+    Deregister,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Reason {
+    New,
+    Promoted,
+    Changed,
+    Replaced,
+    GraceOver,
+    NameTaken,
+    NotInJob,
+    Withdrawn,
+    Stopping,
+    HandedOff,
+    HoldExpired,
+    Ended,
+    Gone,
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::New => "the instance has no entry",
+            Self::Promoted => "the canary was promoted",
+            Self::Changed => "the entry differs from the job",
+            Self::Replaced => "the job now asks for another name or role",
+            Self::GraceOver => "the grace period after promotion is over",
+            Self::NameTaken => "promoted instances use this name",
+            Self::NotInJob => "the job no longer asks perch for this service",
+            Self::Withdrawn => "Nomad withdrew the service",
+            Self::Stopping => "Nomad is stopping the allocation",
+            Self::HandedOff => "the promoted canaries have taken over",
+            Self::HoldExpired => {
+                "half the shutdown delay passed before the promoted canaries took over"
+            }
+            Self::Ended => "the allocation has ended",
+            Self::Gone => "Nomad no longer knows the allocation",
+        })
+    }
+}
+
+/// An entry that stays for now, though the plan would otherwise change it.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Wait {
+    pub(crate) alloc: String,
+    pub(crate) name: String,
+    pub(crate) reason: &'static str,
+}
+
+/// What is wrong with a service. It names no allocation, so all of them share one message.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Problem {
+    pub(crate) job: JobRef,
+    pub(crate) service: String,
+    pub(crate) cause: String,
+}
+
+impl fmt::Display for Problem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self {
+            job,
+            service,
+            cause,
+        } = self;
+        write!(
+            f,
+            "service {service:?} of job {:?} in namespace {}: {cause}",
+            job.id, job.namespace
+        )
+    }
+}

@@ -1,0 +1,218 @@
+//! What an instance's entry should hold: its tags, meta and checks.
+
+use super::pass::Pass;
+use super::{Answer, Fact, Question, checks, source};
+use crate::model::{
+    BadSetting, Instances, Meta, Names, Owner, Provider, Registration, Role, ServiceName, Settings,
+    Source, Variables, digest,
+};
+use crate::routing::Guarded;
+
+/// Consul allows 64 keys. The rest are kept free for perch, so that a job that works today still
+/// does when a later version stores more.
+const MAX_USER_META: usize = 40;
+
+/// One service of one allocation, with its settings read and its source found.
+pub(super) struct Subject<'a> {
+    pub(super) vars: Variables<'a>,
+    pub(super) settings: Settings,
+    pub(super) names: Names,
+    pub(super) source: Source,
+    /// The owner of the entry for the instance's present role.
+    pub(super) owner: Owner,
+}
+
+impl<'a> Subject<'a> {
+    pub(super) fn new(
+        vars: Variables<'a>,
+        slot: &str,
+        settings: Settings,
+        names: Names,
+        source: Source,
+    ) -> Self {
+        let alloc = vars.alloc;
+        let owner = Owner {
+            role: if alloc.canary {
+                Role::Canary
+            } else {
+                Role::Stable
+            },
+            alloc: alloc.id.clone(),
+            job: alloc.job.clone(),
+            group: alloc.group.clone(),
+            version: alloc.job_version,
+            node: vars.node.id.clone(),
+            service: source.name.clone(),
+            slot: slot.to_owned(),
+            instances: settings.instances,
+        };
+        Self {
+            vars,
+            settings,
+            names,
+            source,
+            owner,
+        }
+    }
+
+    /// Whether the source is in Consul under a name other than `name`, with routes of its own.
+    fn source_is_routed(&self, name: &ServiceName) -> bool {
+        self.vars.service.provider == Provider::Consul && !name.is(&self.source.name)
+    }
+
+    /// The job's `tags`, expanded where perch can.
+    fn declared_tags(&self) -> Vec<String> {
+        let tags = self.vars.service.tags.iter();
+        tags.map(|tag| self.vars.expand(tag).unwrap_or_else(|_| tag.clone()))
+            .collect()
+    }
+}
+
+impl Pass<'_> {
+    pub(super) fn registration(
+        &mut self,
+        subject: &Subject,
+        name: &ServiceName,
+    ) -> Result<Fact<Registration>, BadSetting> {
+        let Subject {
+            vars,
+            source,
+            owner,
+            ..
+        } = subject;
+        let mut meta = self.user_meta(subject)?;
+        let (Fact::Known(checks), Fact::Known(tags)) =
+            (checks::build(*vars, source)?, self.tags(subject, name)?)
+        else {
+            return Ok(Fact::Unknown);
+        };
+        meta.extend(owner.to_meta());
+        meta.insert(Registration::CHECKS_KEY.into(), digest(&checks));
+        Ok(Fact::Known(Registration {
+            id: owner.entry_id(name),
+            name: name.to_string(),
+            address: source.address.clone(),
+            port: source.port,
+            tags,
+            meta,
+            weights: vars.service.weights,
+            checks,
+        }))
+    }
+
+    fn user_meta(&mut self, subject: &Subject) -> Result<Meta, BadSetting> {
+        let Subject { vars, owner, .. } = subject;
+        let raw = match owner.role {
+            Role::Canary if !vars.service.canary_meta.is_empty() => &vars.service.canary_meta,
+            _ => &vars.service.meta,
+        };
+        let mut meta = Meta::new();
+        for (raw_key, value) in raw.iter().filter(|(key, _)| !Settings::is_key(key)) {
+            let bad = |cause: &str| BadSetting(format!("meta key {raw_key:?}: {cause}"));
+            let expand = |text| vars.expand(text).map_err(|cause| bad(&cause.0));
+            let (key, value) = (expand(raw_key)?, expand(value)?);
+            let allowed = |c: char| c.is_ascii_alphanumeric() || "_-".contains(c);
+            if key.to_ascii_lowercase().starts_with("perch-") {
+                let cause = bad("keys that start with perch- are perch's own, so it is left out");
+                self.report(*vars, cause.0);
+            } else if !(1..=128).contains(&key.len())
+                || !key.chars().all(allowed)
+                || key.starts_with("consul-")
+            {
+                return Err(bad(
+                    "Consul takes up to 128 letters, digits, _ and -, not starting with consul-",
+                ));
+            } else if value.len() > 512 {
+                return Err(bad("the value is longer than Consul's limit of 512 bytes"));
+            } else {
+                meta.insert(key, value);
+            }
+        }
+        if meta.len() > MAX_USER_META {
+            return Err(BadSetting(format!(
+                "meta has {} keys, and the limit is {MAX_USER_META}",
+                meta.len()
+            )));
+        }
+        Ok(meta)
+    }
+
+    fn tags(
+        &mut self,
+        subject: &Subject,
+        name: &ServiceName,
+    ) -> Result<Fact<Vec<String>>, BadSetting> {
+        let Subject {
+            vars,
+            source,
+            owner,
+            ..
+        } = subject;
+        let prefixes = &self.config.prefixes;
+        let Fact::Known(tags) = source::tags(*vars, source, owner.role)? else {
+            return Ok(Fact::Unknown);
+        };
+        let tags = prefixes.copy(&tags, subject.source_is_routed(name));
+        let guarded = match owner.role {
+            Role::Stable => return Ok(Fact::Known(tags)),
+            Role::Canary if owner.instances == Instances::All => self.beside_promoted(name, tags),
+            Role::Canary if vars.service.canary_tags.is_empty() => {
+                return Ok(Fact::Known(prefixes.unrouted(tags)));
+            }
+            Role::Canary => self.apart_from_production(subject, name, tags),
+        };
+        let Fact::Known(Guarded { tags, warnings }) = guarded else {
+            return Ok(Fact::Unknown);
+        };
+        warnings
+            .into_iter()
+            .for_each(|cause| self.report(*vars, cause));
+        Ok(Fact::Known(tags))
+    }
+
+    fn beside_promoted(&mut self, name: &ServiceName, tags: Vec<String>) -> Fact<Guarded> {
+        let prefixes = &self.config.prefixes;
+        let Fact::Known(peers) = self.peers(name.as_str()) else {
+            return Fact::Unknown;
+        };
+        let promoted = peers
+            .iter()
+            .find(|peer| peer.owner().is_some_and(|owner| owner.role == Role::Stable));
+        Fact::Known(match promoted {
+            Some(peer) => prefixes.conform(tags, &peer.tags),
+            None => Guarded {
+                tags,
+                ..Guarded::default()
+            },
+        })
+    }
+
+    /// Production is every other name in the catalog, and what this instance becomes on promotion.
+    fn apart_from_production(
+        &mut self,
+        subject: &Subject,
+        name: &ServiceName,
+        tags: Vec<String>,
+    ) -> Fact<Guarded> {
+        let prefixes = &self.config.prefixes;
+        let Fact::Known(Answer::Catalog(catalog)) = self.ask(Question::Catalog) else {
+            return Fact::Unknown;
+        };
+        let promoted = subject.names.stable.as_ref().map(|stable| {
+            (
+                stable.as_str(),
+                prefixes.copy(&subject.declared_tags(), subject.source_is_routed(stable)),
+            )
+        });
+        let production = catalog
+            .iter()
+            .filter(|(other, _)| !name.is(other))
+            .map(|(other, tags)| (other.as_str(), tags.as_slice()))
+            .chain(
+                promoted
+                    .as_ref()
+                    .map(|(stable, tags)| (*stable, tags.as_slice())),
+            );
+        Fact::Known(prefixes.guard(name.as_str(), tags, production))
+    }
+}

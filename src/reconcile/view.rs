@@ -1,0 +1,151 @@
+//! What the agent knows, and the rules for learning and forgetting.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Instant;
+
+use super::Plan;
+use crate::model::{AllocRef, Allocation, Deployment, Instance, JobRef, Node, Source, SourceCheck};
+
+/// Unlike `Option`, this has no default and no `unwrap_or`: a failed read cannot pass for an
+/// empty one.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Fact<T> {
+    Known(T),
+    Unknown,
+}
+
+impl<T, E> From<Result<T, E>> for Fact<T> {
+    fn from(read: Result<T, E>) -> Self {
+        read.map_or(Self::Unknown, Self::Known)
+    }
+}
+
+/// A read that a plan depends on. An answer is kept only while every plan asks for it, so it is
+/// always younger than the situation that raised the question.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Question {
+    /// The allocation's services in Nomad's registry. Also proves an allocation gone.
+    Sources(AllocRef),
+    /// The results of the checks that Nomad runs for the allocation.
+    SourceChecks(AllocRef),
+    /// The allocation, read once more to settle a doubt about the service in this slot.
+    Reread(AllocRef, String),
+    /// The job's deployments, read after this allocation was told to stop.
+    Deployments(JobRef, String),
+    /// Every instance of a name in Consul's catalog, kept current.
+    Peers(String),
+    /// Every name in Consul's catalog with its tags, kept current.
+    Catalog,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Answer {
+    Sources(Vec<Source>),
+    /// Nomad, able to read the namespace, knows no such allocation.
+    Gone,
+    SourceChecks(Vec<SourceCheck>),
+    Allocation(Box<Allocation>),
+    Deployments(Vec<Deployment>),
+    Peers(Vec<Instance>),
+    Catalog(BTreeMap<String, Vec<String>>),
+}
+
+/// Something whose first sighting matters later. Losing these in a restart makes a wait start
+/// over or fall back on Nomad's clock; it never skips one.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Mark {
+    /// The allocation was told to stop.
+    Stopped,
+    /// The promoted canaries were seen under this name.
+    Relieved(String),
+    /// The grace period of the canary entry in this slot began.
+    Promoted(String),
+    /// The allocation moved in place to this job version.
+    Updated(u64),
+    /// The source in this slot was absent while the allocation ran.
+    Withdrawn(String),
+}
+
+/// By allocation ID.
+pub(super) type Marks = BTreeMap<(String, Mark), Instant>;
+
+pub(crate) struct View {
+    pub(crate) node: Fact<Node>,
+    /// Everything registered with the local Consul agent.
+    pub(crate) local: Fact<Vec<Instance>>,
+    allocations: BTreeMap<String, Allocation>,
+    listed: bool,
+    pub(super) answers: BTreeMap<Question, Answer>,
+    pub(super) marks: Marks,
+}
+
+impl View {
+    pub(crate) fn new() -> Self {
+        Self {
+            node: Fact::Unknown,
+            local: Fact::Unknown,
+            allocations: BTreeMap::new(),
+            listed: false,
+            answers: BTreeMap::new(),
+            marks: Marks::new(),
+        }
+    }
+
+    pub(crate) fn allocations(&self) -> Fact<&BTreeMap<String, Allocation>> {
+        if self.listed {
+            Fact::Known(&self.allocations)
+        } else {
+            Fact::Unknown
+        }
+    }
+
+    /// Takes a listing of the node's allocations. No allocation goes back in time.
+    ///
+    /// Returns the IDs that are no longer listed. Their sources must be read anew to learn why.
+    pub(crate) fn list(&mut self, listing: Fact<Vec<Allocation>>) -> BTreeSet<String> {
+        self.listed = false;
+        let Fact::Known(listing) = listing else {
+            return BTreeSet::new();
+        };
+        let mut before = std::mem::take(&mut self.allocations);
+        for listed in listing {
+            let newer = before
+                .remove(&listed.id)
+                .filter(|old| old.modify_index > listed.modify_index);
+            self.allocations
+                .insert(listed.id.clone(), newer.unwrap_or(listed));
+        }
+        self.listed = true;
+        before.into_keys().collect()
+    }
+
+    pub(crate) fn learn(&mut self, question: Question, answer: Answer) {
+        if let Answer::Allocation(read) = &answer
+            && let Some(known) = self.allocations.get_mut(&read.id)
+            && known.modify_index < read.modify_index
+        {
+            known.clone_from(read);
+        }
+        self.answers.insert(question, answer);
+    }
+
+    pub(crate) fn forget(&mut self, outdated: impl Fn(&Question) -> bool) {
+        self.answers.retain(|question, _| !outdated(question));
+    }
+
+    pub(crate) fn knows(&self, question: &Question) -> bool {
+        self.answers.contains_key(question)
+    }
+
+    pub(crate) fn answers_all(&self, plan: &Plan) -> bool {
+        plan.questions.iter().all(|question| self.knows(question))
+    }
+
+    /// Keeps what `plan` relied on and drops the rest. Call this after every plan.
+    pub(crate) fn follow(&mut self, plan: &Plan) {
+        self.forget(|question| !plan.questions.contains(question));
+        self.marks.clone_from(&plan.marks);
+        self.marks
+            .retain(|(alloc, _), _| self.allocations.contains_key(alloc));
+    }
+}

@@ -1,0 +1,146 @@
+//! Traefik's tags: `traefik.<protocol>.<kind>.<name>.<option>=<value>`.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Kind {
+    Router,
+    Service,
+    Middleware,
+}
+
+/// Something that tags define. Traefik merges objects of one name across the whole catalog, and
+/// deletes the object for everyone when two definitions differ.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Object {
+    /// `http`, `tcp` or `udp`.
+    pub(crate) protocol: String,
+    pub(crate) kind: Kind,
+    pub(crate) name: String,
+}
+
+impl fmt::Display for Object {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let kind = match self.kind {
+            Kind::Router => "router",
+            Kind::Service => "service",
+            Kind::Middleware => "middleware",
+        };
+        write!(f, "Traefik {kind} {:?}", self.name)
+    }
+}
+
+pub(crate) fn is_label(tag: &str, prefix: &str) -> bool {
+    after_prefix(tag, prefix).is_some()
+}
+
+fn after_prefix<'a>(tag: &'a str, prefix: &str) -> Option<&'a str> {
+    tag.trim().strip_prefix(prefix)?.strip_prefix('.')
+}
+
+/// One tag that sets an option of an object.
+pub(crate) struct Label<'a> {
+    pub(crate) object: Object,
+    /// In lower case, since Traefik ignores the case of options.
+    pub(crate) option: String,
+    pub(crate) value: &'a str,
+}
+
+impl<'a> Label<'a> {
+    pub(crate) fn parse(tag: &'a str, prefix: &str) -> Option<Self> {
+        let (key, value) = after_prefix(tag, prefix)?.split_once('=')?;
+        let mut parts = key.trim().splitn(4, '.');
+        let protocol = parts.next()?.to_ascii_lowercase();
+        let kind = match parts.next()?.to_ascii_lowercase().as_str() {
+            "routers" => Kind::Router,
+            "services" => Kind::Service,
+            "middlewares" => Kind::Middleware,
+            _ => return None,
+        };
+        let name = parts.next()?.to_owned();
+        Some(Self {
+            object: Object {
+                protocol,
+                kind,
+                name,
+            },
+            option: parts.next().unwrap_or_default().to_ascii_lowercase(),
+            value: value.trim(),
+        })
+    }
+}
+
+pub(crate) type Options = BTreeMap<String, String>;
+
+/// The objects that one list of tags defines.
+#[derive(Debug, Default, PartialEq, Eq)]
+pub(crate) struct Labels(pub(crate) BTreeMap<Object, Options>);
+
+impl Labels {
+    /// Only what the tags spell out.
+    pub(crate) fn explicit(tags: &[String], prefix: &str) -> Self {
+        let mut objects = BTreeMap::<Object, Options>::new();
+        for label in tags.iter().filter_map(|tag| Label::parse(tag, prefix)) {
+            let options = objects.entry(label.object).or_default();
+            options.insert(label.option, label.value.to_owned());
+        }
+        Self(objects)
+    }
+
+    /// Also the router and the service that Traefik names after the Consul service when the tags
+    /// define none.
+    pub(crate) fn effective(consul_name: &str, tags: &[String], prefix: &str) -> Self {
+        let mut labels = Self::explicit(tags, prefix);
+        let mut protocols: BTreeSet<_> = labels.0.keys().map(|o| o.protocol.clone()).collect();
+        if protocols.is_empty() {
+            protocols.insert("http".into());
+        }
+        for protocol in protocols {
+            for kind in [Kind::Router, Kind::Service] {
+                let defined = labels
+                    .of(kind)
+                    .any(|(object, _)| object.protocol == protocol);
+                if !defined && (kind == Kind::Service || protocol == "http") {
+                    let (protocol, name) = (protocol.clone(), consul_name.to_owned());
+                    labels.0.insert(
+                        Object {
+                            protocol,
+                            kind,
+                            name,
+                        },
+                        Options::new(),
+                    );
+                }
+            }
+        }
+        labels
+    }
+
+    pub(crate) fn of(&self, kind: Kind) -> impl Iterator<Item = (&Object, &Options)> {
+        self.0.iter().filter(move |(object, _)| object.kind == kind)
+    }
+
+    /// A router here that answers the same requests as one with `options` would.
+    pub(crate) fn rival_of(&self, router: &Object, options: &Options) -> Option<&Object> {
+        let rule =
+            |options: &Options| Some(options.get("rule")?.replace(' ', "").to_ascii_lowercase());
+        let entry_points = |options: &Options| -> Option<BTreeSet<String>> {
+            Some(
+                options
+                    .get("entrypoints")?
+                    .split(',')
+                    .map(|name| name.trim().into())
+                    .collect(),
+            )
+        };
+        let own_rule = rule(options)?;
+        let (rival, _) = self.of(Kind::Router).find(|(other, theirs)| {
+            let apart = entry_points(options).zip(entry_points(theirs));
+            other.protocol == router.protocol
+                && rule(theirs).as_ref() == Some(&own_rule)
+                && !apart.is_some_and(|(own, theirs)| own.is_disjoint(&theirs))
+        })?;
+        Some(rival)
+    }
+}

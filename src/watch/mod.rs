@@ -1,0 +1,76 @@
+//! What every loop needs: blocking queries that outlast failures, and tasks that end with their owner.
+
+mod backoff;
+mod outage;
+
+use std::time::Duration;
+
+use tokio::task::JoinHandle;
+
+pub(crate) use self::backoff::{Backoff, jittered};
+use crate::http::{Error, Index};
+pub(crate) use outage::{Line, Outages};
+
+/// Keeps a server that answers at once, with nothing new, from being asked in a tight loop.
+const PAUSE: Duration = Duration::from_millis(100);
+
+/// Repeats a blocking query for ever, and delivers each result, or that there is none.
+pub(crate) async fn follow<T, Read>(
+    mut line: Line,
+    read: impl Fn(Index) -> Read,
+    mut deliver: impl FnMut(Result<T, Error>),
+) where
+    Read: Future<Output = Result<(T, Index), Error>>,
+{
+    let mut index = Index::default();
+    loop {
+        match read(index).await {
+            Ok((value, next)) => {
+                line.up();
+                deliver(Ok(value));
+                if next == index {
+                    tokio::time::sleep(PAUSE).await;
+                }
+                index = next;
+            }
+            Err(error) => {
+                line.down(&error);
+                deliver(Err(error));
+                index = Index::default();
+                line.wait().await;
+            }
+        }
+    }
+}
+
+/// Tries until `attempt` succeeds.
+pub(crate) async fn insist<T, Attempt>(line: &mut Line, attempt: impl Fn() -> Attempt) -> T
+where
+    Attempt: Future<Output = Result<T, Error>>,
+{
+    loop {
+        match attempt().await {
+            Ok(value) => {
+                line.up();
+                return value;
+            }
+            Err(error) => line.down(&error),
+        }
+        line.wait().await;
+    }
+}
+
+/// A background task that stops when this is dropped.
+pub(crate) struct Task(JoinHandle<()>);
+
+impl Task {
+    pub(crate) fn spawn(work: impl Future<Output = ()> + Send + 'static) -> Self {
+        Self(tokio::spawn(work))
+    }
+}
+
+impl Drop for Task {
+    fn drop(&mut self) {
+        self.0.abort();
+    }
+}

@@ -1,0 +1,97 @@
+//! What is failing right now. An outage is logged when it starts and when it ends, however many
+//! tasks run into it and however often they retry.
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use tracing::{debug, info, warn};
+
+use super::Backoff;
+
+#[derive(Clone, Default)]
+pub(crate) struct Outages(Arc<Mutex<BTreeMap<&'static str, Outage>>>);
+
+#[derive(Default)]
+struct Outage {
+    lines: usize,
+    cause: String,
+}
+
+impl Outages {
+    /// `activity` completes "cannot ...", as in "list the node's allocations".
+    pub(crate) fn line(&self, activity: &'static str) -> Line {
+        Line {
+            outages: self.clone(),
+            activity,
+            down: false,
+            backoff: Backoff::new(),
+        }
+    }
+
+    /// A sentence for each outage.
+    pub(crate) fn current(&self) -> Vec<String> {
+        let outages = self.lock();
+        outages
+            .iter()
+            .map(|(activity, outage)| format!("cannot {activity}: {}", outage.cause))
+            .collect()
+    }
+
+    fn lock(&self) -> MutexGuard<'_, BTreeMap<&'static str, Outage>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// One task's hold on an activity, with its own retry delays.
+pub(crate) struct Line {
+    outages: Outages,
+    activity: &'static str,
+    down: bool,
+    backoff: Backoff,
+}
+
+impl Line {
+    pub(crate) fn up(&mut self) {
+        self.backoff.reset();
+        if self.leave() {
+            info!("can {} again", self.activity);
+        }
+    }
+
+    pub(crate) fn down(&mut self, cause: &impl Display) {
+        let mut outages = self.outages.lock();
+        let outage = outages.entry(self.activity).or_default();
+        outage.cause = cause.to_string();
+        if outage.lines == 0 {
+            warn!(cause = outage.cause, "cannot {}; retrying", self.activity);
+        } else {
+            debug!(cause = outage.cause, "still cannot {}", self.activity);
+        }
+        outage.lines += usize::from(!self.down);
+        self.down = true;
+    }
+
+    pub(crate) async fn wait(&mut self) {
+        tokio::time::sleep(self.backoff.delay()).await;
+    }
+
+    /// Returns whether that ended the outage.
+    fn leave(&mut self) -> bool {
+        if !std::mem::take(&mut self.down) {
+            return false;
+        }
+        let mut outages = self.outages.lock();
+        let outage = outages.entry(self.activity).or_default();
+        outage.lines -= 1;
+        outage.lines == 0 && outages.remove(self.activity).is_some()
+    }
+}
+
+impl Drop for Line {
+    fn drop(&mut self) {
+        if self.leave() {
+            info!("no longer needs to {}", self.activity);
+        }
+    }
+}

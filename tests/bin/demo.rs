@@ -1,0 +1,115 @@
+//! A canary release on a real local cluster, with the jobs in `deploy/`.
+
+use anyhow::ensure;
+use clap::Parser;
+use harness::cluster::Cluster;
+use harness::load::Route;
+use harness::programs::built;
+use harness::{repository, wait_for};
+use serde_json::json;
+
+/// Release a canary on a local Nomad, Consul and Traefik, and count what happens to the requests
+#[derive(Parser)]
+#[command(name = "cargo demo", bin_name = "cargo demo")]
+struct Args {
+    /// Keep the cluster up afterwards, until Ctrl-C
+    #[arg(long)]
+    keep: bool,
+}
+
+fn main() -> anyhow::Result<()> {
+    let args = Args::parse();
+    step("Starting Nomad, Consul and Traefik on loopback, and the perch agent on both nodes");
+    let cluster = Cluster::start()?;
+    cluster.run_agent_job();
+    let (nomad, web) = (&cluster.nomad, Route::new(&cluster.traefik, "web"));
+    let workload = built("workload")?;
+    let job = |version| {
+        let variables = json!({ "command": workload, "version": version });
+        nomad.parse(&repository("deploy/example.nomad.hcl"), &variables)
+    };
+
+    step("Deploying v1");
+    nomad.deploy(&job("v1"));
+    web.await_only("v1");
+    show_names(&cluster);
+
+    step("Deploying v2 as a canary");
+    let load = web.load();
+    nomad.deploy_canaries(&job("v2"));
+    Route::new(&cluster.traefik, "web-canary").await_only("v2");
+    show_names(&cluster);
+
+    step("Promoting under load");
+    nomad.promote("web");
+    nomad.await_success("web");
+    nomad.await_stopped("web");
+    wait_for(
+        "the canary name to empty",
+        || cluster.consul.instances("web-canary"),
+        Vec::is_empty,
+    );
+    show_names(&cluster);
+
+    step("Requests through Traefik, none retried");
+    let tally = load.finish();
+    for (version, count) in &tally.versions {
+        println!("  {version:<7}{count:>6}");
+    }
+    println!("  failed {:>6}", tally.failed());
+    ensure!(tally.failed() == 0, "requests failed: {:?}", tally.failures);
+
+    if args.keep {
+        keep(&cluster)?;
+    }
+    Ok(())
+}
+
+fn step(title: &str) {
+    println!("==> {title}");
+}
+
+fn show_names(cluster: &Cluster) {
+    for name in ["web", "web-canary"] {
+        let instances = cluster.consul.instances(name);
+        if instances.is_empty() {
+            println!("  {name:<11} none");
+        }
+        for instance in instances {
+            let health = if instance.is_passing() {
+                "passing"
+            } else {
+                "critical"
+            };
+            let (version, node) = (&instance.meta["version"], &instance.node);
+            println!(
+                "  {name:<11} {version}  node {node}  {}:{}  {health}",
+                instance.address, instance.port
+            );
+        }
+    }
+}
+
+fn keep(cluster: &Cluster) -> anyhow::Result<()> {
+    let (perch, nomad) = (built("perch")?, harness::programs::NOMAD.locate()?);
+    let [perch, nomad] = [&perch, &nomad].map(|binary| binary.parent().unwrap_or(binary).display());
+    step("The cluster stays up. To play with it:");
+    println!(
+        "  export NOMAD_ADDR={} CONSUL_HTTP_ADDR={}",
+        cluster.nomad.url, cluster.consul.url
+    );
+    println!("  export PATH=\"{perch}:{nomad}:$PATH\"");
+    println!(
+        "  nomad job run -detach -var command=\"{perch}/workload\" -var version=v3 deploy/example.nomad.hcl"
+    );
+    println!("  curl -H 'Host: web.example.test' {}", cluster.traefik);
+    println!(
+        "  Traefik's dashboard is at {}/dashboard/",
+        cluster.traefik_api
+    );
+    println!("  Logs are in {}", cluster.sandbox.dir().display());
+    step("Ctrl-C removes everything");
+    loop {
+        std::thread::park();
+    }
+}

@@ -1,0 +1,90 @@
+//! The web service that the tests deploy.
+//!
+//! Every path but these answers with its version, in `X-Version` and in a JSON body:
+//!
+//! - `/health` passes unless the instance is sick.
+//! - `/control/sick`, `/control/well` and `/control/crash` change that. A sick instance fails all
+//!   requests.
+//!
+//! It dies at the first signal and drains nothing, so a request routed to it too late fails.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use axum::extract::State;
+use axum::http::{StatusCode, Uri};
+use axum::response::IntoResponse;
+use clap::Parser;
+use serde_json::json;
+
+#[derive(Parser)]
+struct Args {
+    #[arg(long, env = "NOMAD_ADDR_http")]
+    listen: String,
+    #[arg(long, env = "VERSION")]
+    version: String,
+    #[arg(long, env = "NOMAD_ALLOC_ID", default_value = "")]
+    alloc: String,
+    /// Milliseconds before it listens.
+    #[arg(long, env = "BOOT_MS", default_value_t = 0)]
+    boot_ms: u64,
+    /// Milliseconds that each answer takes.
+    #[arg(long, env = "LATENCY_MS", default_value_t = 0)]
+    latency_ms: u64,
+    /// Answers this share of requests with 500, evenly spread, while `/health` passes.
+    #[arg(long, env = "FAIL_PERCENT", default_value_t = 0)]
+    fail_percent: u64,
+    /// Exits at once.
+    #[arg(long, env = "CRASH")]
+    crash: bool,
+}
+
+struct Workload {
+    args: Args,
+    sick: AtomicBool,
+    served: AtomicU64,
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> anyhow::Result<()> {
+    let args = Args::parse();
+    anyhow::ensure!(!args.crash, "told to crash at start");
+    tokio::time::sleep(Duration::from_millis(args.boot_ms)).await;
+    let listener = tokio::net::TcpListener::bind(&args.listen).await?;
+    let workload = Workload {
+        args,
+        sick: AtomicBool::new(false),
+        served: AtomicU64::new(0),
+    };
+    let app = axum::Router::new()
+        .fallback(answer)
+        .with_state(Arc::new(workload));
+    Ok(axum::serve(listener, app).await?)
+}
+
+async fn answer(State(workload): State<Arc<Workload>>, uri: Uri) -> impl IntoResponse {
+    let Workload { args, sick, served } = &*workload;
+    let status = match uri.path() {
+        "/control/crash" => std::process::exit(1),
+        path @ ("/control/sick" | "/control/well") => {
+            sick.store(path.ends_with("sick"), Relaxed);
+            StatusCode::OK
+        }
+        _ if sick.load(Relaxed) => StatusCode::SERVICE_UNAVAILABLE,
+        "/health" => StatusCode::OK,
+        _ => {
+            if args.latency_ms > 0 {
+                tokio::time::sleep(Duration::from_millis(args.latency_ms)).await;
+            }
+            let fails = served.fetch_add(1, Relaxed) * args.fail_percent % 100 < args.fail_percent;
+            if fails {
+                StatusCode::INTERNAL_SERVER_ERROR
+            } else {
+                StatusCode::OK
+            }
+        }
+    };
+    let body = json!({ "version": args.version, "alloc": args.alloc }).to_string();
+    (status, [("x-version", args.version.clone())], body)
+}

@@ -1,0 +1,167 @@
+//! Configuration files. Each turns off everything that would reach beyond loopback.
+
+use std::ops::RangeInclusive;
+use std::path::Path;
+
+use serde_json::{Value, json};
+
+use crate::ports::Ports;
+
+/// The ports of one member's Nomad and Consul agents.
+#[derive(Clone, Copy)]
+pub(crate) struct Member {
+    pub(crate) name: &'static str,
+    pub(crate) nomad_http: u16,
+    nomad_rpc: u16,
+    nomad_serf: u16,
+    pub(crate) consul_http: u16,
+    consul_rpc: u16,
+    consul_serf: u16,
+}
+
+impl Member {
+    pub(crate) fn new(name: &'static str, ports: &Ports) -> Self {
+        Self {
+            name,
+            nomad_http: ports.next(),
+            nomad_rpc: ports.next(),
+            nomad_serf: ports.next(),
+            consul_http: ports.next(),
+            consul_rpc: ports.next(),
+            consul_serf: ports.next(),
+        }
+    }
+
+    pub(crate) fn consul(&self, dir: &Path, server: &Self) -> Value {
+        let mut config = json!({
+            "node_name": self.name,
+            "data_dir": dir.join(format!("consul-{}", self.name)),
+            "bind_addr": "127.0.0.1",
+            "client_addr": "127.0.0.1",
+            "disable_update_check": true,
+            "disable_host_node_id": true,
+            "performance": { "raft_multiplier": 1 },
+            // Every client of every test comes from the same address.
+            "limits": { "http_max_conns_per_client": 2000 },
+            "ports": {
+                "http": self.consul_http,
+                "server": self.consul_rpc,
+                "serf_lan": self.consul_serf,
+                "serf_wan": -1,
+                "dns": -1,
+                "grpc": -1,
+            },
+        });
+        if self.name == server.name {
+            config["server"] = json!(true);
+            config["bootstrap_expect"] = json!(1);
+        } else {
+            config["retry_join"] = json!([local(server.consul_serf)]);
+            config["retry_interval"] = json!("1s");
+        }
+        config
+    }
+
+    pub(crate) fn nomad_server(&self, dir: &Path) -> String {
+        let own = "server {\n  enabled = true\n  bootstrap_expect = 1\n  raft_multiplier = 1\n}\n";
+        self.nomad(dir) + own
+    }
+
+    pub(crate) fn nomad_client(
+        &self,
+        dir: &Path,
+        server: &Self,
+        dynamic: RangeInclusive<u16>,
+    ) -> String {
+        let (server, consul) = (local(server.nomad_rpc), local(self.consul_http));
+        let (first, last) = dynamic.into_inner();
+        self.nomad(dir)
+            + &format!(
+                r#"client {{
+  enabled           = true
+  servers           = ["{server}"]
+  network_interface = "lo"
+  min_dynamic_port  = {first}
+  max_dynamic_port  = {last}
+  cpu_total_compute = 100000
+  memory_total_mb   = 100000
+  options {{
+    # Without this, Nomad calls the metadata addresses of four clouds.
+    "fingerprint.denylist" = "env_aws,env_gce,env_azure,env_digitalocean"
+    "driver.allowlist"     = "raw_exec"
+  }}
+  host_network "v6" {{
+    interface = "lo"
+    cidr      = "::1/128"
+  }}
+  meta {{
+    consul = "{consul}"
+  }}
+}}
+plugin "raw_exec" {{
+  config {{
+    enabled = true
+  }}
+}}
+"#
+            )
+    }
+
+    fn nomad(&self, dir: &Path) -> String {
+        let Self {
+            name,
+            nomad_http,
+            nomad_rpc,
+            nomad_serf,
+            consul_http,
+            ..
+        } = self;
+        let data = dir.join(name);
+        format!(
+            r#"name                 = "{name}"
+data_dir             = {data:?}
+bind_addr            = "127.0.0.1"
+disable_update_check = true
+advertise {{
+  http = "127.0.0.1"
+  rpc  = "127.0.0.1"
+  serf = "127.0.0.1"
+}}
+ports {{
+  http = {nomad_http}
+  rpc  = {nomad_rpc}
+  serf = {nomad_serf}
+}}
+limits {{
+  http_max_conns_per_client = 0
+}}
+consul {{
+  address          = "127.0.0.1:{consul_http}"
+  auto_advertise   = false
+  server_auto_join = false
+  client_auto_join = false
+}}
+"#
+        )
+    }
+}
+
+/// Traefik's arguments. It keeps its default throttle of 2 s.
+pub(crate) fn traefik(web: u16, api: u16, consul: u16) -> Vec<String> {
+    vec![
+        "--global.checknewversion=false".into(),
+        "--global.sendanonymoususage=false".into(),
+        format!("--entrypoints.web.address={}", local(web)),
+        format!("--entrypoints.traefik.address={}", local(api)),
+        "--api.insecure=true".into(),
+        format!(
+            "--providers.consulcatalog.endpoint.address={}",
+            local(consul)
+        ),
+        "--providers.consulcatalog.watch=true".into(),
+    ]
+}
+
+pub(crate) fn local(port: u16) -> String {
+    format!("127.0.0.1:{port}")
+}

@@ -1,0 +1,196 @@
+//! Reading back what perch wrote, without any of perch's code.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, LazyLock};
+use std::thread::JoinHandle;
+
+use consulrs::client::{ConsulClient, ConsulClientSettings};
+use serde_json::Value;
+use tokio::runtime::Runtime;
+
+use crate::http;
+
+#[derive(Clone)]
+pub struct Consul {
+    pub url: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Instance {
+    pub id: String,
+    pub node: String,
+    pub address: String,
+    pub port: u16,
+    pub tags: Vec<String>,
+    pub meta: BTreeMap<String, String>,
+    /// The states of the instance's own checks, by name.
+    pub checks: BTreeMap<String, String>,
+    pub modify_index: u64,
+}
+
+impl Instance {
+    pub fn is_passing(&self) -> bool {
+        !self.checks.is_empty() && self.checks.values().all(|status| status == "passing")
+    }
+
+    /// Empty for an instance that is not perch's.
+    pub fn alloc(&self) -> &str {
+        self.meta.get("perch-alloc").map_or("", String::as_str)
+    }
+
+    /// Tells the workload behind this instance to turn `sick` or `well`, or to `crash`.
+    pub fn control(&self, order: &str) {
+        let sent = http()
+            .post(format!(
+                "http://{}:{}/control/{order}",
+                self.address, self.port
+            ))
+            .send();
+        assert_eq!(sent.is_err(), order == "crash", "{sent:?}");
+    }
+}
+
+impl Consul {
+    pub(crate) fn new(url: String) -> Self {
+        Self { url }
+    }
+
+    /// The allocations that the catalog has under `name`, sorted, as the `consulrs` crate sees them.
+    pub fn allocations(&self, name: &str) -> Vec<String> {
+        static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
+        let client = ConsulClient::new(ConsulClientSettings {
+            address: self.url.clone(),
+            ca_certs: Vec::new(),
+            client_cert: None,
+            client_key: None,
+            token: None,
+            verify: true,
+            version: 1,
+        });
+        let rows = RUNTIME.block_on(consulrs::catalog::nodes_with_service(
+            &client.unwrap(),
+            name,
+            None,
+        ));
+        let metas = rows
+            .unwrap()
+            .response
+            .into_iter()
+            .filter_map(|row| row.service_meta);
+        let mut allocs: Vec<_> = metas
+            .filter_map(|mut meta| meta.remove("perch-alloc"))
+            .collect();
+        allocs.sort();
+        allocs
+    }
+
+    /// Instances with their health, for which `consulrs` has no call.
+    pub fn instances(&self, name: &str) -> Vec<Instance> {
+        self.instances_after(name, 0).0
+    }
+
+    /// Records each state that `name` goes through from now on.
+    pub fn record(&self, name: &str) -> Recording {
+        let (consul, name) = (self.clone(), name.to_owned());
+        let (first, mut index) = self.instances_after(&name, 0);
+        let stop = Arc::new(AtomicBool::new(false));
+        let stopped = stop.clone();
+        let thread = std::thread::spawn(move || {
+            let mut states = vec![first];
+            while !stopped.load(Relaxed) {
+                let state;
+                (state, index) = consul.instances_after(&name, index);
+                states.push(state);
+                states.dedup();
+            }
+            states
+        });
+        Recording {
+            stop,
+            thread: Some(thread),
+        }
+    }
+
+    #[track_caller]
+    pub fn get(&self, path: &str) -> Value {
+        let response = http()
+            .get(format!("{}/v1/{path}", self.url))
+            .send()
+            .unwrap();
+        response.error_for_status().unwrap().json().unwrap()
+    }
+
+    #[track_caller]
+    pub fn put(&self, path: &str, body: impl ToString) {
+        let response = http()
+            .put(format!("{}/v1/{path}", self.url))
+            .body(body.to_string())
+            .send()
+            .unwrap();
+        assert!(
+            response.status().is_success(),
+            "{path}: {:?}",
+            response.text()
+        );
+    }
+
+    fn instances_after(&self, name: &str, index: u64) -> (Vec<Instance>, u64) {
+        let url = format!(
+            "{}/v1/health/service/{name}?index={index}&wait=500ms",
+            self.url
+        );
+        let response = http().get(url).send().unwrap().error_for_status().unwrap();
+        let index = response.headers()["x-consul-index"]
+            .to_str()
+            .unwrap()
+            .parse()
+            .unwrap();
+        (
+            response
+                .json::<Vec<Value>>()
+                .unwrap()
+                .iter()
+                .map(instance)
+                .collect(),
+            index,
+        )
+    }
+}
+
+fn instance(row: &Value) -> Instance {
+    let text = |value: &Value| value.as_str().unwrap().to_owned();
+    let service = &row["Service"];
+    let checks = row["Checks"].as_array().unwrap().iter();
+    let own = checks.filter(|check| check["ServiceID"] == service["ID"]);
+    Instance {
+        id: text(&service["ID"]),
+        node: text(&row["Node"]["Node"]),
+        address: text(&service["Address"]),
+        port: serde_json::from_value(service["Port"].clone()).unwrap(),
+        tags: serde_json::from_value(service["Tags"].clone()).unwrap_or_default(),
+        meta: serde_json::from_value(service["Meta"].clone()).unwrap_or_default(),
+        checks: own
+            .map(|check| (text(&check["Name"]), text(&check["Status"])))
+            .collect(),
+        modify_index: service["ModifyIndex"].as_u64().unwrap(),
+    }
+}
+
+pub struct Recording {
+    stop: Arc<AtomicBool>,
+    thread: Option<JoinHandle<Vec<Vec<Instance>>>>,
+}
+
+impl Recording {
+    pub fn finish(mut self) -> Vec<Vec<Instance>> {
+        self.stop.store(true, Relaxed);
+        self.thread.take().unwrap().join().unwrap()
+    }
+}
+
+impl Drop for Recording {
+    fn drop(&mut self) {
+        self.stop.store(true, Relaxed);
+    }
+}

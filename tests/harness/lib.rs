@@ -1,0 +1,80 @@
+//! A real cluster on loopback: a Nomad server, two Nomad clients, a Consul agent for each of the
+//! three, and Traefik. It runs on Linux, as root or as an ordinary user.
+//!
+//! - [`cluster`] starts it, from the files of `config`, the ports of `ports` and the binaries of
+//!   [`programs`]. `sandbox` makes sure that nothing outlives it.
+//! - [`nomad`], [`consul`] and [`load`] drive and observe it; [`job`] describes what runs on it.
+//!
+//! Starting a cluster returns errors. Everything after that panics, as a test would.
+
+pub mod cluster;
+mod config;
+pub mod consul;
+pub mod job;
+pub mod load;
+pub mod nomad;
+mod ports;
+pub mod programs;
+pub mod sandbox;
+
+use std::fmt::Debug;
+use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
+use std::time::{Duration, Instant};
+
+use reqwest::blocking::Client;
+
+/// Long enough that only a fault runs into it.
+const PATIENCE: Duration = Duration::from_secs(90);
+
+/// A client that goes straight to its target and follows no redirect.
+pub fn http() -> &'static Client {
+    static CLIENT: LazyLock<Client> = LazyLock::new(|| {
+        let builder = Client::builder()
+            .no_proxy()
+            .redirect(reqwest::redirect::Policy::none());
+        builder.tls_certs_only([]).build().unwrap()
+    });
+    &CLIENT
+}
+
+/// A path in this repository.
+pub fn repository(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(path)
+}
+
+/// Polls until `attempt` succeeds, and returns its last error if it never does.
+pub fn poll<T, E>(mut attempt: impl FnMut() -> Result<T, E>) -> Result<T, E> {
+    let start = Instant::now();
+    loop {
+        let result = attempt();
+        if result.is_ok() || start.elapsed() > PATIENCE {
+            return result;
+        }
+        std::thread::sleep(
+            (start.elapsed() / 10).clamp(Duration::from_millis(10), Duration::from_millis(200)),
+        );
+    }
+}
+
+/// Waits for `look` to return a value that satisfies `accept`.
+#[track_caller]
+pub fn wait_for<T: Debug>(
+    what: &str,
+    mut look: impl FnMut() -> T,
+    accept: impl Fn(&T) -> bool,
+) -> T {
+    let attempt = || match look() {
+        seen if accept(&seen) => Ok(seen),
+        seen => Err(seen),
+    };
+    match poll(attempt) {
+        Ok(seen) => seen,
+        Err(seen) => panic!("gave up waiting for {what}; last saw {seen:#?}"),
+    }
+}
+
+#[track_caller]
+pub fn wait_until(what: &str, holds: impl FnMut() -> bool) {
+    wait_for(what, holds, |&held| held);
+}

@@ -1,0 +1,168 @@
+//! A directory and the processes started in it, all of which end with their owner.
+//!
+//! Nomad's tasks leave their parent's process group and outlive it, so they are found by a
+//! variable that they inherit. A separate process, the reaper, does the cleaning once its standard
+//! input closes. That happens however the owner ends, be it by a panic, Ctrl-C or SIGKILL.
+
+use std::ffi::OsStr;
+use std::fs::{self, OpenOptions};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::time::Duration;
+
+use anyhow::Context;
+pub use nix::sys::signal::Signal;
+use nix::sys::signal::kill;
+use nix::unistd::{Pid, geteuid};
+
+use crate::programs::built;
+
+const MARKER: &str = "PERCH_TEST_SANDBOX";
+
+pub struct Sandbox {
+    dir: PathBuf,
+    reaper: Child,
+}
+
+impl Sandbox {
+    pub fn new() -> anyhow::Result<Self> {
+        let mut reaper = Command::new(built("reaper")?);
+        // Not `TMPDIR`: the path of a task's API socket must fit in 108 bytes.
+        let dir = tempfile::Builder::new()
+            .prefix("perch-")
+            .tempdir_in("/tmp")?;
+        let reaper = reaper
+            .arg(dir.path())
+            .stdin(Stdio::piped())
+            .process_group(0)
+            .spawn()?;
+        Ok(Self {
+            dir: dir.keep(),
+            reaper,
+        })
+    }
+
+    pub fn dir(&self) -> &Path {
+        &self.dir
+    }
+
+    pub fn write(&self, name: &str, contents: impl AsRef<[u8]>) -> PathBuf {
+        let path = self.dir.join(name);
+        fs::write(&path, contents).unwrap();
+        path
+    }
+
+    /// A command that sees none of the caller's variables, and so none of the caller's clusters.
+    pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
+        let mut command = Command::new(program);
+        command
+            .env_clear()
+            .envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
+        command
+            .env(MARKER, &self.dir)
+            .env("HOME", &self.dir)
+            .env("TMPDIR", &self.dir);
+        command
+            .current_dir(&self.dir)
+            .stdin(Stdio::null())
+            .process_group(0);
+        command
+    }
+
+    /// For a Nomad client, which as root makes mounts and cgroups. It gets a mount namespace of
+    /// its own that has no cgroups, so it behaves as it does for an ordinary user.
+    pub fn confined_command(&self, program: &Path) -> Command {
+        let can_mount = || self.command("unshare").args(["--mount", "true"]).output();
+        if !geteuid().is_root() || !can_mount().is_ok_and(|output| output.status.success()) {
+            return self.command(program);
+        }
+        let mut command = self.command("unshare");
+        let script = r#"umount --recursive --lazy /sys/fs/cgroup; exec "$@""#;
+        command
+            .args([
+                "--mount",
+                "--propagation",
+                "private",
+                "sh",
+                "-c",
+                script,
+                "sh",
+            ])
+            .arg(program);
+        command
+    }
+
+    /// Starts `command` with its output appended to `<name>.log`.
+    pub fn spawn(&self, name: &str, command: &mut Command) -> anyhow::Result<Process> {
+        let log = self.dir.join(format!("{name}.log"));
+        let file = OpenOptions::new().create(true).append(true).open(&log)?;
+        let child = command.stdout(file.try_clone()?).stderr(file).spawn();
+        Ok(Process(
+            child.with_context(|| format!("cannot start {name}"))?,
+        ))
+    }
+
+    pub fn log(&self, name: &str) -> String {
+        let bytes = fs::read(self.dir.join(format!("{name}.log"))).unwrap_or_default();
+        String::from_utf8_lossy(&bytes).into_owned()
+    }
+}
+
+impl Drop for Sandbox {
+    fn drop(&mut self) {
+        // Waiting closes the reaper's input first.
+        let _ = self.reaper.wait();
+    }
+}
+
+/// Killed when dropped.
+pub struct Process(pub Child);
+
+impl Process {
+    pub fn signal(&self, signal: Signal) {
+        kill(Pid::from_raw(self.0.id().cast_signed()), signal).unwrap();
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
+}
+
+/// The processes that descend from a command of the sandbox at `dir`.
+pub fn descendants(dir: &Path) -> Vec<Pid> {
+    let marker = [MARKER.as_bytes(), b"=", dir.as_os_str().as_bytes()].concat();
+    let marked = |entry: fs::DirEntry| {
+        let pid = Pid::from_raw(entry.file_name().to_str()?.parse().ok()?);
+        let environment = fs::read(entry.path().join("environ")).ok()?;
+        environment
+            .split(|&byte| byte == 0)
+            .any(|pair| pair == marker)
+            .then_some(pid)
+    };
+    fs::read_dir("/proc")
+        .into_iter()
+        .flatten()
+        .flatten()
+        .filter_map(marked)
+        .collect()
+}
+
+/// The reaper's work.
+pub fn reap(dir: &Path) -> std::io::Result<()> {
+    // A process shows no environment in the midst of `exec`, so one empty look is not enough.
+    let mut empty_looks = 0;
+    while empty_looks < 3 {
+        let found = descendants(dir);
+        empty_looks = if found.is_empty() { empty_looks + 1 } else { 0 };
+        for pid in found {
+            let _ = kill(pid, Signal::SIGKILL);
+        }
+        std::thread::sleep(Duration::from_millis(30));
+    }
+    fs::remove_dir_all(dir)
+}

@@ -226,7 +226,10 @@ impl State {
         let complete = self.view.answers_all(&plan);
         self.narrate(&plan, complete);
 
-        let written = self.writer.apply(&self.context.consul, &plan.actions).await;
+        let written = self
+            .writer
+            .apply(&self.context.consul, &plan.actions, complete)
+            .await;
         if written.failed {
             // By the next attempt, the state that was to be carried over is old.
             self.forget(|question| matches!(question, Question::SourceChecks(_)));

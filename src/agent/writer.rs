@@ -22,7 +22,7 @@ pub(super) struct Writer {
 struct Repeat {
     backoff: Backoff,
     due: Instant,
-    reported: bool,
+    failed: bool,
 }
 
 #[derive(Default)]
@@ -34,9 +34,16 @@ pub(super) struct Written {
 }
 
 impl Writer {
-    pub(super) async fn apply(&mut self, consul: &Consul, actions: &[Action]) -> Written {
+    /// A plan that is not `complete` may leave out a failed write only until its answers are in.
+    pub(super) async fn apply(
+        &mut self,
+        consul: &Consul,
+        actions: &[Action],
+        complete: bool,
+    ) -> Written {
         let asked: BTreeSet<_> = actions.iter().map(|action| &action.entry_id).collect();
-        self.repeats.retain(|id, _| asked.contains(id));
+        self.repeats
+            .retain(|id, repeat| asked.contains(id) || (repeat.failed && !complete));
 
         let start = Instant::now();
         let mut written = Written::default();
@@ -48,7 +55,7 @@ impl Writer {
             let fresh = || Repeat {
                 backoff: Backoff::new(),
                 due: start,
-                reported: false,
+                failed: false,
             };
             let repeat = self
                 .repeats
@@ -56,7 +63,7 @@ impl Writer {
                 .or_insert_with(fresh);
             let mut again = repeat.due;
             if repeat.due <= start {
-                let succeeded = write(consul, action, &mut repeat.reported).await;
+                let succeeded = write(consul, action, &mut repeat.failed).await;
                 repeat.due = Instant::now() + repeat.backoff.delay();
                 written.any |= succeeded;
                 written.failed |= !succeeded;
@@ -68,7 +75,7 @@ impl Writer {
     }
 }
 
-async fn write(consul: &Consul, action: &Action, reported: &mut bool) -> bool {
+async fn write(consul: &Consul, action: &Action, failed: &mut bool) -> bool {
     let Action {
         write,
         entry_id,
@@ -88,7 +95,7 @@ async fn write(consul: &Consul, action: &Action, reported: &mut bool) -> bool {
     match &result {
         Ok(()) if *reason == Reason::HoldExpired => log!(warn, "{done}"),
         Ok(()) => log!(info, "{done}"),
-        Err(error) if std::mem::replace(reported, true) => {
+        Err(error) if std::mem::replace(failed, true) => {
             log!(debug, cause = error.to_string(), "still not {done}")
         }
         Err(error) => log!(warn, cause = error.to_string(), "not {done}; retrying"),

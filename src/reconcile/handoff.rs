@@ -50,10 +50,11 @@ impl Pass<'_> {
                 let release = self.mark(alloc, relieved, self.now) + OVERLAP;
                 self.keep_until(entry, release.min(limit), HOLDING, Reason::HandedOff);
             }
-            _ => {
+            Fact::Known(_) => {
                 self.unmark(alloc, relieved);
                 self.keep_until(entry, limit, HOLDING, Reason::HoldExpired);
             }
+            Fact::Unknown => self.keep_until(entry, limit, HOLDING, Reason::HoldExpired),
         }
     }
 }

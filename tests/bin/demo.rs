@@ -7,6 +7,7 @@ use harness::load::Route;
 use harness::programs::built;
 use harness::{repository, wait_for};
 use serde_json::json;
+use tokio::signal::unix::{SignalKind, signal};
 
 /// Release a canary on a local Nomad, Consul and Traefik, and count what happens to the requests
 #[derive(Parser)]
@@ -108,8 +109,10 @@ fn keep(cluster: &Cluster) -> anyhow::Result<()> {
         cluster.traefik_api
     );
     println!("  Logs are in {}", cluster.sandbox.dir().display());
-    step("Ctrl-C removes everything");
-    loop {
-        std::thread::park();
-    }
+    tokio::runtime::Runtime::new()?.block_on(async {
+        let mut interrupt = signal(SignalKind::interrupt())?;
+        step("Ctrl-C removes everything");
+        interrupt.recv().await;
+        Ok(())
+    })
 }

@@ -303,7 +303,7 @@ impl Cluster {
                 .lines()
                 .filter(|line| line.contains(containing))
                 .collect();
-            let tail = if name.starts_with("perch") { 40 } else { 8 };
+            let tail = if name.starts_with("perch") { 30 } else { 6 };
             eprintln!(
                 "--- {name}\n{}",
                 lines[lines.len().saturating_sub(tail)..].join("\n")

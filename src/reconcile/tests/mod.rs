@@ -1,1 +1,7 @@
+//! The planner against a small model of Nomad and Consul, with a clock that jumps.
 
+mod entries;
+mod handoff;
+mod promotion;
+mod static_on_failure;
+mod world;

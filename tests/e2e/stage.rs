@@ -1,0 +1,167 @@
+//! What most tests start from: a cluster, and a name for their job and its service.
+
+use std::ops::Deref;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use harness::cluster::{Cluster, NODES};
+use harness::consul::Instance;
+use harness::job::Job;
+use harness::load::Route;
+use harness::nomad::Alloc;
+use harness::{http, wait_for, wait_until};
+use serde_json::{Value, json};
+
+pub struct Stage {
+    cluster: Arc<Cluster>,
+    pub name: String,
+    pub canary_name: String,
+}
+
+impl Stage {
+    /// On the shared cluster, where `name` must be this test's alone.
+    pub fn shared(name: &str) -> Self {
+        Self::on(Cluster::shared(), name)
+    }
+
+    /// On a cluster that the test is free to break.
+    pub fn private(name: &str) -> Self {
+        Self::on(Arc::new(Cluster::with_agents()), name)
+    }
+
+    pub fn on(cluster: Arc<Cluster>, name: &str) -> Self {
+        Self {
+            cluster,
+            name: name.into(),
+            canary_name: format!("{name}-canary"),
+        }
+    }
+
+    pub fn job(&self) -> Job {
+        Job::new(&self.name)
+    }
+
+    pub fn route(&self) -> Route {
+        Route::new(&self.traefik, &self.name)
+    }
+
+    pub fn live(&self) -> Vec<Alloc> {
+        self.nomad.live(&self.name)
+    }
+
+    pub fn promote(&self) {
+        self.nomad.promote(&self.name);
+    }
+
+    /// Waits for the deployment to succeed and for the old instances to end.
+    pub fn await_rollout(&self) {
+        self.nomad.await_success(&self.name);
+        self.nomad.await_stopped(&self.name);
+    }
+
+    /// Waits until `name` has exactly `allocs`, all passing.
+    #[track_caller]
+    pub fn await_entries(&self, name: &str, allocs: &[Alloc]) -> Vec<Instance> {
+        let what = format!("{name} to have {allocs:?}");
+        wait_for(
+            &what,
+            || self.consul.allocations(name),
+            |listed| *listed == ids(allocs),
+        );
+        let passing = |instances: &Vec<Instance>| {
+            instances.len() == allocs.len() && instances.iter().all(Instance::is_passing)
+        };
+        wait_for(&what, || self.consul.instances(name), passing)
+    }
+
+    /// Waits until Consul mirrors Nomad, which must have these many live instances of each role.
+    #[track_caller]
+    pub fn await_exactly(
+        &self,
+        promoted: usize,
+        canaries: usize,
+    ) -> (Vec<Instance>, Vec<Instance>) {
+        let by_role = || {
+            self.live()
+                .into_iter()
+                .partition::<Vec<_>, _>(|alloc| !alloc.canary)
+        };
+        let (old, new) = wait_for("Nomad's allocations", by_role, |(old, new)| {
+            (old.len(), new.len()) == (promoted, canaries)
+        });
+        (
+            self.await_entries(&self.name, &old),
+            self.await_entries(&self.canary_name, &new),
+        )
+    }
+
+    /// Waits until Traefik has applied everything that the catalog holds now, by sending a marker
+    /// of its own through it.
+    pub fn await_traefik_reload(&self) {
+        static MARKERS: AtomicUsize = AtomicUsize::new(0);
+        // A reload reads one name after the other, so only a second one is sure to have it all.
+        for _ in 0..2 {
+            let name = format!("marker-{}", MARKERS.fetch_add(1, Relaxed));
+            self.consul.put(
+                "agent/service/register",
+                json!({ "Name": name, "Address": "127.0.0.1", "Port": 1 }),
+            );
+            let url = format!(
+                "{}/api/http/services/{name}@consulcatalog",
+                self.traefik_api
+            );
+            wait_until("Traefik to reload", || {
+                http().get(&url).send().unwrap().status().is_success()
+            });
+            self.consul
+                .put(&format!("agent/service/deregister/{name}"), "");
+        }
+    }
+
+    /// The lines of both agents' logs that have `message`.
+    pub fn logged(&self, message: &str) -> Vec<Value> {
+        let lines = NODES.into_iter().flat_map(|node| self.agent_log(node));
+        lines.filter(|line| line["message"] == message).collect()
+    }
+
+    /// The causes that the agents gave for the job's bad services, once there is one.
+    pub fn await_complaints(&self) -> Vec<String> {
+        let causes = || {
+            let own = self
+                .logged("bad service")
+                .into_iter()
+                .filter(|line| line["job"] == *self.name);
+            own.map(|line| line["cause"].as_str().unwrap().to_owned())
+                .collect::<Vec<_>>()
+        };
+        wait_for("a complaint", causes, |causes| !causes.is_empty())
+    }
+}
+
+impl Deref for Stage {
+    type Target = Cluster;
+
+    fn deref(&self) -> &Cluster {
+        &self.cluster
+    }
+}
+
+impl Drop for Stage {
+    fn drop(&mut self) {
+        let shared = Arc::strong_count(&self.cluster) > 1;
+        if std::thread::panicking() {
+            self.print_logs(if shared { &self.name } else { "" });
+        }
+        if shared {
+            let _ = self
+                .nomad
+                .call(reqwest::Method::DELETE, &format!("job/{}", self.name), None);
+        }
+    }
+}
+
+pub fn ids(allocs: &[Alloc]) -> Vec<String> {
+    let mut ids: Vec<_> = allocs.iter().map(|alloc| alloc.id.clone()).collect();
+    ids.sort();
+    ids
+}

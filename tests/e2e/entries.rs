@@ -218,18 +218,18 @@ fn a_script_check_is_followed() {
 #[test]
 fn a_grpc_check_is_run_by_consul() {
     let stage = Stage::shared("grpc");
-    stage.nomad.submit(&stage.job().provider("consul").service(|service| {
+    stage.nomad.submit(&stage.job().on("a").provider("consul").service(|service| {
         service["Checks"] = json!([{ "Type": "grpc", "GRPCService": "cart", "Interval": SECOND, "Timeout": SECOND }]);
     }));
-    // The workload speaks no gRPC, and only a real probe can find that out.
-    let probed =
-        |checks: &serde_json::Value| checks[0]["Type"] == "grpc" && checks[0]["Output"] != "";
-    let checks = wait_for(
-        "a gRPC probe",
-        || stage.consul.get("health/checks/grpc-stable"),
-        probed,
+    let entries = wait_for(
+        "the entry",
+        || stage.consul.instances("grpc-stable"),
+        |now| !now.is_empty(),
     );
-    assert_eq!(checks[0]["Status"], "critical");
+    // The workload speaks no gRPC, and only a real probe can find that out.
+    let look = || stage.consul_on("a").get("agent/checks")[format!("{}:1", entries[0].id)].take();
+    let check = wait_for("a probe", look, |check| check["Output"] != "");
+    assert_eq!([&check["Type"], &check["Status"]], ["grpc", "critical"]);
 }
 
 #[test]

@@ -40,6 +40,8 @@ job "web" {
       tags = [
         "traefik.enable=true",
         "traefik.http.routers.web.rule=Host(`web.example.test`)",
+        # Only to split by percentage; needs `perch traefik` beside Traefik.
+        "traefik.http.routers.web.service=web@file",
       ]
 
       # Optional: a host name that reaches only the canaries.

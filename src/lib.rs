@@ -3,29 +3,41 @@
 //! Pure modules, which do no I/O and are given the time:
 //!
 //! - `model`: allocations, services, settings and Consul entries, as checked types.
-//! - `routing`: what Traefik's and Fabio's tags mean, and which of them an entry may carry.
+//! - `routing`: what Traefik's and Fabio's tags mean, which of them an entry may carry, and
+//!   Traefik's file of weighted services.
 //! - `reconcile`: from what is known of Nomad and Consul to a plan of writes.
+//! - `diagnose`: why an instance is missing or failing.
 //!
 //! Clients, which try once and keep their wire types to themselves:
 //!
-//! - `nomad` and `consul`, both over `http`.
+//! - `nomad`, `consul` and `traefik`, all over `http`.
 //!
 //! Loops, which connect the two and own the retries (`watch`):
 //!
 //! - `agent`: keeps one node's entries.
+//! - `weighted`: keeps Traefik's file.
+//! - `release`: sets a share and confirms it.
+//! - `inspect`: gathers what `diagnose` needs.
+//! - `verify`: sends requests and tests their split.
 //!
 //! `cli` has one file per command, and is the only module that prints.
 
 mod agent;
 mod cli;
 mod consul;
+mod diagnose;
 mod http;
+mod inspect;
 mod model;
 mod nomad;
 mod reconcile;
 
+mod release;
 mod routing;
+mod traefik;
+mod verify;
 mod watch;
+mod weighted;
 
 #[doc(hidden)]
 pub use cli::main;

@@ -84,7 +84,7 @@ async fn inquire(context: Context, slots: Arc<Slots>, ticket: Ticket, question: 
     let slots = &slots;
     let read = |index| read(&context.nomad, &context.consul, &question, index);
     let deliver = |answer| context.send(News::Answered(ticket, question.clone(), answer));
-    if matches!(question, Question::Peers(_) | Question::Catalog) {
+    if question.is_standing() {
         let next = |index| async move {
             if index != Index::default() {
                 if let Ok(_slot) = slots.blocking.try_acquire() {
@@ -95,7 +95,7 @@ async fn inquire(context: Context, slots: Arc<Slots>, ticket: Ticket, question: 
             let _slot = slots.consul.acquire().await;
             read(Index::default()).await
         };
-        let line = context.outages.line("read Consul's catalog");
+        let line = context.outages.line("read from Consul's servers");
         follow(line, next, |answer| deliver(answer.into())).await;
     } else {
         let once = || async {
@@ -111,7 +111,7 @@ async fn inquire(context: Context, slots: Arc<Slots>, ticket: Ticket, question: 
     }
 }
 
-/// Only the questions that are kept current use `index`.
+/// Only standing questions use `index`.
 pub(super) async fn read(
     nomad: &Nomad,
     consul: &Consul,
@@ -132,6 +132,10 @@ pub(super) async fn read(
         Question::Peers(name) => {
             let (peers, index) = consul.instances(name, index).await?;
             return Ok((Answer::Peers(peers), index));
+        }
+        Question::Split(job) => {
+            let ((split, _), index) = consul.split(job, index).await?;
+            return Ok((Answer::Split(split), index));
         }
         Question::Catalog => {
             let (names, index) = consul.names(index).await?;

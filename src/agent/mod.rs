@@ -14,7 +14,7 @@ use tokio::sync::{mpsc, watch};
 use tracing::{info, warn};
 
 use crate::consul::Consul;
-use crate::http::Index;
+use crate::http::{Error, Index};
 use crate::model::{Allocation, Node};
 use crate::nomad::Nomad;
 use crate::reconcile::{self, Answer, Config, Fact, Plan, Problem, Question, View, Wait};
@@ -89,22 +89,33 @@ impl Agent {
         view.list(Fact::Known(
             nomad.node_allocations(&node_id, Index::default()).await?.0,
         ));
-        loop {
-            let plan = reconcile::plan(&config, &view, Instant::now())
-                .context("the view is incomplete")?;
-            view.follow(&plan);
-            if view.answers_all(&plan) {
-                return Ok(plan);
-            }
-            for question in plan.questions {
-                if !view.knows(&question) {
-                    let (answer, _) =
-                        inquiries::read(&nomad, &consul, &question, Index::default()).await?;
-                    view.learn(question, answer);
-                }
+        consider(&nomad, &consul, &config, &mut view)
+            .await?
+            .context("the view is incomplete")
+    }
+}
+
+/// Answers questions until a plan for `view` lacks nothing.
+pub(crate) async fn consider(
+    nomad: &Nomad,
+    consul: &Consul,
+    config: &Config,
+    view: &mut View,
+) -> Result<Option<Plan>, Error> {
+    while let Some(plan) = reconcile::plan(config, view, Instant::now()) {
+        view.follow(&plan);
+        if view.answers_all(&plan) {
+            return Ok(Some(plan));
+        }
+        for question in plan.questions {
+            if !view.knows(&question) {
+                let (answer, _) =
+                    inquiries::read(nomad, consul, &question, Index::default()).await?;
+                view.learn(question, answer);
             }
         }
     }
+    Ok(None)
 }
 
 /// What every background task is given.

@@ -7,14 +7,17 @@ use tracing::info;
 
 use super::Context;
 use crate::http::Error;
-use crate::model::{Check, Probe, Registration};
+use crate::model::{Presence, Registration};
 use crate::reconcile::Config;
 
-const TTL: Duration = Duration::from_secs(5);
 const BEAT: Duration = Duration::from_secs(2);
 
 pub(super) async fn keep(context: Context, config: Config, mut synced: watch::Receiver<bool>) {
-    let entry = registration(&context.node_id, &config);
+    let entry = Presence::registration(
+        &context.node_id,
+        &config.scope,
+        config.prefixes.traefik_off(),
+    );
     let check_id = Registration::check_id(&entry.id, 0);
     let mut servers = context.outages.line("reach a Nomad leader");
     let mut renewals = context.outages.line("renew the perch-agent check");
@@ -68,27 +71,4 @@ async fn register(context: &Context, entry: &Registration) -> Result<(), Error> 
         info!(service = entry.name, "announced the agent");
     }
     Ok(())
-}
-
-fn registration(node_id: &str, config: &Config) -> Registration {
-    let meta = [
-        ("perch-format", "1".to_owned()),
-        ("perch-node", node_id.to_owned()),
-        (
-            "perch-namespaces",
-            config.scope.to_string().chars().take(512).collect(),
-        ),
-        ("perch-agent-version", env!("CARGO_PKG_VERSION").to_owned()),
-    ];
-    Registration {
-        id: format!("perch-agent-{node_id}"),
-        name: "perch-agent".into(),
-        tags: vec![config.prefixes.traefik_off()],
-        meta: meta
-            .into_iter()
-            .map(|(key, value)| (key.to_owned(), value))
-            .collect(),
-        checks: vec![Check::new("in sync with Nomad and Consul", Probe::Ttl, TTL)],
-        ..Registration::default()
-    }
 }

@@ -103,7 +103,7 @@ async fn resync(context: Context) {
 /// The local agent's own lists do not block, but it syncs every change to the catalog at once.
 async fn catalog(context: Context, node: String) {
     let line = context.outages.line("watch the node in Consul's catalog");
-    let read = |index| context.consul.node_changed(&node, index);
+    let read = |index| context.consul.on_node(&node, index);
     follow(line, read, |_| context.send(News::Local)).await;
 }
 

@@ -1,14 +1,12 @@
 //! `perch agent`
 
-use clap::builder::NonEmptyStringValueParser;
-
 use super::connection::{ConsulArgs, NomadArgs};
 use super::daemon::{self, LogArgs};
-use super::output::say;
+use super::options::{PrefixArgs, id};
+use super::output::{Report, say, warn};
 use crate::agent::Agent;
 use crate::model::{Grant, Scope};
 use crate::reconcile::{Action, Config, Plan, Wait, Write};
-use crate::routing::Prefixes;
 
 /// Keep this node's canaries and promoted instances in Consul, under separate names
 ///
@@ -25,21 +23,15 @@ pub(super) struct Args {
     namespace: Vec<Grant>,
 
     /// This node's ID in Nomad [default: ask the Nomad client]
-    #[arg(long, value_name = "ID", value_parser = NonEmptyStringValueParser::new())]
+    #[arg(long, value_name = "ID", value_parser = id)]
     node_id: Option<String>,
 
     /// Print what the agent would write now, change nothing, and exit
     #[arg(long)]
     dry_run: bool,
 
-    /// The prefix of Traefik's tags
-    #[arg(long, value_name = "PREFIX", default_value_t = Prefixes::default().traefik, value_parser = NonEmptyStringValueParser::new())]
-    traefik_prefix: String,
-
-    /// The prefix of Fabio's route tags
-    #[arg(long, value_name = "PREFIX", default_value_t = Prefixes::default().fabio, value_parser = NonEmptyStringValueParser::new())]
-    fabio_prefix: String,
-
+    #[command(flatten)]
+    prefixes: PrefixArgs,
     #[command(flatten)]
     log: LogArgs,
     #[command(flatten)]
@@ -49,31 +41,26 @@ pub(super) struct Args {
 }
 
 impl Args {
-    pub(super) async fn run(self) -> anyhow::Result<()> {
+    pub(super) async fn run(self) -> anyhow::Result<Report> {
         let agent = Agent {
             nomad: self.nomad.connect()?,
             consul: self.consul.connect()?,
-            node_id: self.node_id.map(|id| id.trim().to_ascii_lowercase()),
+            node_id: self.node_id,
             config: Config {
                 scope: Scope(self.namespace),
-                prefixes: Prefixes {
-                    traefik: self.traefik_prefix,
-                    fabio: self.fabio_prefix,
-                },
+                prefixes: self.prefixes.prefixes(),
             },
         };
         if self.dry_run {
             print(&agent.preview().await?);
-            return Ok(());
+            return Ok(Report::silent());
         }
         daemon::run(&self.log, agent.run()).await
     }
 }
 
 fn print(plan: &Plan) {
-    for problem in &plan.problems {
-        eprintln!("warning: {problem}");
-    }
+    plan.problems.iter().for_each(warn);
     for Action {
         write,
         name,

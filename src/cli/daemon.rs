@@ -7,6 +7,8 @@ use tracing::{Level, info};
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
+use super::output::Report;
+
 #[derive(clap::Args)]
 #[command(next_help_heading = "Logs")]
 pub(super) struct LogArgs {
@@ -34,7 +36,7 @@ enum Format {
 pub(super) async fn run(
     log: &LogArgs,
     work: impl Future<Output = anyhow::Result<()>>,
-) -> anyhow::Result<()> {
+) -> anyhow::Result<Report> {
     let lines = tracing_subscriber::fmt::layer()
         .with_writer(stderr)
         .with_target(false);
@@ -52,10 +54,10 @@ pub(super) async fn run(
     let mut interrupt = signal(SignalKind::interrupt())?;
     let mut terminate = signal(SignalKind::terminate())?;
     tokio::select! {
-        result = work => return result,
+        result = work => return result.map(|()| Report::silent()),
         _ = interrupt.recv() => {}
         _ = terminate.recv() => {}
     }
     info!("stopping, and leaving everything as it is");
-    Ok(())
+    Ok(Report::silent())
 }

@@ -38,6 +38,7 @@ impl From<Service> for Instance {
         Self {
             id: service.id,
             name: service.service,
+            node: String::new(),
             address: service.address,
             port: service.port.try_into().unwrap_or(0),
             tags: service.tags,
@@ -87,6 +88,7 @@ pub(super) struct Row {
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
 struct Node {
+    node: String,
     address: String,
 }
 
@@ -94,6 +96,7 @@ impl From<Row> for Instance {
     fn from(row: Row) -> Self {
         let mut instance = Self::from(row.service);
         instance.checks = row.checks.into_iter().map(Into::into).collect();
+        instance.node = row.node.node;
         if instance.address.is_empty() {
             instance.address = row.node.address;
         }

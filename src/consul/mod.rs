@@ -2,17 +2,21 @@
 
 mod instance;
 mod registration;
+mod splits;
+mod survey;
 
 use std::collections::BTreeMap;
 
-use serde::de::IgnoredAny;
+use serde::Deserialize;
 use serde_json::json;
 
 use crate::http::{Endpoint, Error, Http, Index, System};
 use crate::model::{Instance, Registration};
+pub(crate) use survey::Survey;
 
 const CONSUL: System = System {
     name: "Consul",
+    root: "v1",
     token_header: "X-Consul-Token",
     index_header: "X-Consul-Index",
     address_variable: "CONSUL_HTTP_ADDR",
@@ -94,14 +98,21 @@ impl Consul {
         request.body(&body).send().await.map(drop)
     }
 
-    /// Returns when the catalog's list of services on `node` changes.
-    pub(crate) async fn node_changed(
+    /// The catalog's instances on `node`, without their checks.
+    pub(crate) async fn on_node(
         &self,
         node: &str,
         index: Index,
-    ) -> Result<(IgnoredAny, Index), Error> {
+    ) -> Result<(Vec<Instance>, Index), Error> {
+        #[derive(Deserialize)]
+        #[serde(rename_all = "PascalCase")]
+        struct Wire {
+            services: Option<BTreeMap<String, instance::Service>>,
+        }
         let request = self.http.get(&["catalog", "node", node]).query("stale", "");
-        request.after(index).indexed().await
+        let (node, index): (Option<Wire>, _) = request.after(index).indexed().await?;
+        let services = node.and_then(|node| node.services).unwrap_or_default();
+        Ok((services.into_values().map(Into::into).collect(), index))
     }
 
     /// Every instance of `name` in the catalog, healthy or not.

@@ -41,6 +41,17 @@ impl Token {
 }
 
 impl Endpoint {
+    /// An address whose only credentials, if any, are in the URL.
+    pub(crate) fn plain(address: &str) -> Self {
+        Self {
+            address: address.to_owned(),
+            force_tls: false,
+            token: Token::None,
+            basic_auth: None,
+            tls: TlsOptions::default(),
+        }
+    }
+
     pub(crate) fn connect(self, system: &'static System) -> anyhow::Result<Http> {
         self.build(system)
             .with_context(|| format!("cannot set up the connection to {}", system.name))

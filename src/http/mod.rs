@@ -16,6 +16,8 @@ pub(crate) use endpoint::{Endpoint, Token};
 pub(crate) use error::{Cause, Error};
 pub(crate) use tls::TlsOptions;
 
+/// How many requests a client makes at once when it has many to make.
+pub(crate) const PARALLEL: usize = 4;
 const TIMEOUT: Duration = Duration::from_secs(10);
 /// How long a blocking query waits for a change, and so how long a hung one can go unnoticed.
 const WAIT: Duration = Duration::from_secs(60);
@@ -24,6 +26,8 @@ const MAX_REPLY: usize = 256 << 20;
 /// What differs between Nomad's and Consul's HTTP conventions.
 pub(crate) struct System {
     pub(crate) name: &'static str,
+    /// The first segment of every path.
+    pub(crate) root: &'static str,
     pub(crate) token_header: &'static str,
     pub(crate) index_header: &'static str,
     /// The variable that holds the address, for error messages.
@@ -46,7 +50,7 @@ impl Http {
     pub(crate) fn request(&self, method: Method, path: &[&str]) -> Request<'_> {
         let mut url = self.base.clone();
         if let Ok(mut segments) = url.path_segments_mut() {
-            segments.pop_if_empty().push("v1").extend(path);
+            segments.pop_if_empty().push(self.system.root).extend(path);
         }
         Request {
             http: self,
@@ -173,6 +177,14 @@ pub(crate) struct Reply {
 }
 
 impl Reply {
+    pub(crate) fn status(&self) -> StatusCode {
+        self.response.status()
+    }
+
+    pub(crate) fn has_header(&self, name: &str) -> bool {
+        self.response.headers().contains_key(name)
+    }
+
     /// Never 0, which would not block. An index may go down; the next query just uses it.
     pub(crate) fn index(&self) -> Index {
         let header = self

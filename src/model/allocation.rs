@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use super::{Meta, ServiceSpec};
+use super::{Meta, Role, ServiceSpec};
 
 /// One placed copy of a task group, with the parts of its job version that concern services.
 #[derive(Clone, Debug)]
@@ -17,6 +17,10 @@ pub(crate) struct Allocation {
     pub(crate) job_create_index: u64,
     pub(crate) region: String,
     pub(crate) group: String,
+    pub(crate) node_id: String,
+    pub(crate) node_name: String,
+    /// Empty outside a deployment.
+    pub(crate) deployment: String,
     /// Set at placement and cleared by promotion. It never turns true again.
     pub(crate) canary: bool,
     /// Nomad has decided to stop or evict it. It may serve on through its shutdown delay.
@@ -36,6 +40,14 @@ impl Allocation {
         AllocRef {
             namespace: self.job.namespace.clone(),
             id: self.id.clone(),
+        }
+    }
+
+    pub(crate) fn role(&self) -> Role {
+        if self.canary {
+            Role::Canary
+        } else {
+            Role::Stable
         }
     }
 
@@ -70,6 +82,15 @@ pub(crate) struct JobRef {
     pub(crate) id: String,
 }
 
+impl std::fmt::Display for JobRef {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self.namespace.as_str() {
+            "default" => write!(f, "job {:?}", self.id),
+            namespace => write!(f, "job {:?} in namespace {namespace}", self.id),
+        }
+    }
+}
+
 #[derive(Clone, Debug)]
 pub(crate) struct Port {
     pub(crate) label: String,
@@ -88,4 +109,15 @@ pub(crate) struct Node {
     pub(crate) pool: String,
     pub(crate) attributes: Meta,
     pub(crate) meta: Meta,
+}
+
+impl Node {
+    /// As much of the node as an allocation tells, for a token that may not read nodes.
+    pub(crate) fn sketch(alloc: &Allocation) -> Self {
+        Self {
+            id: alloc.node_id.clone(),
+            name: alloc.node_name.clone(),
+            ..Self::default()
+        }
+    }
 }

@@ -4,13 +4,31 @@ use std::collections::BTreeMap;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Deployment {
+    pub(crate) id: String,
     pub(crate) job_version: u64,
     pub(crate) job_create_index: u64,
     pub(crate) status: DeploymentStatus,
     pub(crate) groups: BTreeMap<String, GroupProgress>,
+    /// Nomad's own words for the status.
+    pub(crate) description: String,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+impl Deployment {
+    pub(crate) fn is_active(&self) -> bool {
+        matches!(
+            self.status,
+            DeploymentStatus::Running | DeploymentStatus::Paused
+        )
+    }
+
+    /// Whether it is active, and some group's canaries are not promoted yet.
+    pub(crate) fn is_in_canary(&self) -> bool {
+        self.is_active() && self.groups.values().any(GroupProgress::awaits_promotion)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
 pub(crate) enum DeploymentStatus {
     Running,
     Paused,
@@ -28,4 +46,10 @@ pub(crate) struct GroupProgress {
     /// Allocation IDs, including canaries that have since been replaced.
     pub(crate) placed_canaries: Vec<String>,
     pub(crate) promoted: bool,
+}
+
+impl GroupProgress {
+    pub(crate) fn awaits_promotion(&self) -> bool {
+        self.desired_canaries > 0 && !self.promoted
+    }
 }

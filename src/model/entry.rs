@@ -96,6 +96,16 @@ impl Owner {
         format!("perch-{}-{}-{name}-{}", self.alloc, self.role, self.slot)
     }
 
+    /// The allocation in an ID that `entry_id` made.
+    pub(crate) fn alloc_in(entry_id: &str) -> Option<&str> {
+        let rest = entry_id.strip_prefix("perch-")?;
+        let end = ["-stable-", "-canary-"]
+            .iter()
+            .filter_map(|role| rest.find(role))
+            .min()?;
+        Some(&rest[..end])
+    }
+
     pub(crate) fn allocation(&self) -> AllocRef {
         AllocRef {
             namespace: self.job.namespace.clone(),

@@ -1,11 +1,13 @@
 //! Service instances as Consul reports them, whoever registered them.
 
-use super::{Meta, Owner, Source};
+use super::{Candidacy, Meta, Owner, Role, Source};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Instance {
     pub(crate) id: String,
     pub(crate) name: String,
+    /// Consul's name for the node; empty when the local agent lists it.
+    pub(crate) node: String,
     pub(crate) address: String,
     pub(crate) port: u16,
     pub(crate) tags: Vec<String>,
@@ -21,10 +23,32 @@ impl Instance {
         Owner::from_entry(&self.id, &self.meta)
     }
 
+    pub(crate) fn has_role(&self, role: Role) -> bool {
+        self.owner().is_some_and(|owner| owner.role == role)
+    }
+
+    /// `None` for anything but a canary that has promoted instances to take a share from.
+    pub(crate) fn candidacy(&self) -> Option<Candidacy> {
+        Candidacy::from_meta(&self.meta).filter(|_| self.has_role(Role::Canary))
+    }
+
+    pub(crate) fn is_passing(&self) -> bool {
+        self.health() == Health::Passing
+    }
+
     /// The worst of its checks. Without checks it is passing, as Consul has it.
     pub(crate) fn health(&self) -> Health {
         let healths = self.checks.iter().map(|check| check.health);
         healths.max().unwrap_or(Health::Passing)
+    }
+
+    /// The output of its worst check, unless it is passing.
+    pub(crate) fn failure(&self) -> Option<&str> {
+        let worst = self
+            .checks
+            .iter()
+            .max_by_key(|check| (check.health, check.has_verdict()))?;
+        (worst.health != Health::Passing).then_some(&worst.output)
     }
 
     pub(crate) fn check(&self, id: &str) -> Option<&CheckState> {

@@ -2,26 +2,39 @@
 
 mod allocation;
 mod deployment;
+mod ending;
 mod entry;
 mod instance;
 mod name;
+mod placement;
+mod presence;
 mod scope;
 mod service;
 mod settings;
 mod share;
+mod split;
 pub(crate) mod template;
 mod variables;
 
 pub(crate) use allocation::{AllocRef, Allocation, ClientStatus, JobRef, Node, Port};
 pub(crate) use deployment::{Deployment, DeploymentStatus, GroupProgress};
+pub(crate) use ending::Ending;
 pub(crate) use entry::{Check, Owner, Probe, Registration, Role, Tls, digest};
 pub(crate) use instance::{CheckState, Health, Instance, Weights};
 pub(crate) use name::ServiceName;
+pub(crate) use placement::Placement;
+pub(crate) use presence::Presence;
 pub(crate) use scope::{Grant, Scope};
 pub(crate) use service::{AddressMode, CheckSpec, Provider, ServiceSpec, Source, SourceCheck};
-pub(crate) use settings::{BadSetting, Instances, Names, Settings};
+pub(crate) use settings::{BadSetting, Header, Instances, Names, Settings};
 pub(crate) use share::Share;
+pub(crate) use split::{Candidacy, Split, StoredSplit};
 pub(crate) use variables::Variables;
+
+/// The first eight characters of one of Nomad's IDs, as its CLI shows them.
+pub(crate) fn short(id: &str) -> &str {
+    id.get(..8).unwrap_or(id)
+}
 
 pub(crate) type Meta = std::collections::BTreeMap<String, String>;
 

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::BadSetting;
+use super::{BadSetting, Presence};
 
 /// One DNS label: what Nomad itself allows as a service name.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -24,7 +24,7 @@ impl ServiceName {
             )));
         }
         let name = Self(name.to_owned());
-        if name.is("consul") || name.is("perch-agent") {
+        if name.is("consul") || name.is(Presence::NAME) {
             return Err(BadSetting(format!(
                 "the name \"{name}\" is reserved; set another {setting}"
             )));

@@ -9,6 +9,13 @@ use super::{BadSetting, ServiceName};
 pub(crate) struct Scope(pub(crate) Vec<Grant>);
 
 impl Scope {
+    pub(crate) fn all() -> Self {
+        Self(vec![Grant {
+            namespace: "*".into(),
+            prefix: String::new(),
+        }])
+    }
+
     pub(crate) fn serves(&self, namespace: &str) -> bool {
         self.prefixes(namespace).next().is_some()
     }

@@ -108,4 +108,5 @@ pub(crate) struct Source {
 pub(crate) struct SourceCheck {
     pub(crate) service: String,
     pub(crate) health: Health,
+    pub(crate) output: String,
 }

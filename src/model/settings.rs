@@ -175,6 +175,9 @@ impl FromStr for Header {
         {
             return Err("expected a header on one line, as in \"X-Canary: yes\"".into());
         }
+        if name.len() + value.len() > 500 {
+            return Err("the header is longer than the limit of 500 bytes".into());
+        }
         Ok(Self {
             name: name.to_owned(),
             value: value.to_owned(),

@@ -3,9 +3,62 @@
 use std::fmt;
 use std::str::FromStr;
 
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
 /// A percentage to two decimals, held exactly.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Share(u16);
+
+impl Share {
+    pub(crate) const NONE: Self = Self(0);
+    pub(crate) const ALL: Self = Self(10_000);
+
+    pub(crate) fn percent(self) -> f64 {
+        f64::from(self.0) / 100.0
+    }
+
+    /// The smallest whole numbers that stand to each other as the rest does to this share.
+    pub(crate) fn weights(self) -> (u16, u16) {
+        let (rest, own) = (Self::ALL.0 - self.0, self.0);
+        let (mut divisor, mut remainder) = (rest, own);
+        while remainder != 0 {
+            (divisor, remainder) = (remainder, divisor % remainder);
+        }
+        (rest / divisor, own / divisor)
+    }
+
+    /// The inverse of [`Self::weights`].
+    pub(crate) fn from_weights(rest: u64, own: u64) -> Self {
+        let hundredths = own
+            .saturating_mul(Self::ALL.0.into())
+            .checked_div(rest.saturating_add(own));
+        Self(
+            hundredths
+                .and_then(|hundredths| hundredths.try_into().ok())
+                .unwrap_or(0),
+        )
+    }
+}
+
+/// A JSON number, in percent.
+impl Serialize for Share {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match self.0 % 100 {
+            0 => serializer.serialize_u16(self.0 / 100),
+            _ => serializer.serialize_f64(self.percent()),
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for Share {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let percent = f64::deserialize(deserializer)?;
+        percent
+            .to_string()
+            .parse()
+            .map_err(serde::de::Error::custom)
+    }
+}
 
 impl FromStr for Share {
     type Err = String;
@@ -38,7 +91,7 @@ impl FromStr for Share {
 /// The number alone, without the percent sign.
 impl fmt::Display for Share {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        (f64::from(self.0) / 100.0).fmt(f)
+        self.percent().fmt(f)
     }
 }
 
@@ -58,6 +111,10 @@ mod tests {
     fn every_share_survives_being_written_and_read() {
         for share in (0..=10_000).map(Share) {
             assert_eq!(share.to_string().parse(), Ok(share));
+            let json = serde_json::to_string(&share).unwrap();
+            assert_eq!(serde_json::from_str::<Share>(&json).unwrap(), share);
+            let (rest, own) = share.weights();
+            assert_eq!(Share::from_weights(rest.into(), own.into()), share);
         }
     }
 

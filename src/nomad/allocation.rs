@@ -24,6 +24,11 @@ struct Fields {
     job_id: String,
     job: Job,
     task_group: String,
+    #[serde(rename = "NodeID")]
+    node_id: String,
+    node_name: String,
+    #[serde(rename = "DeploymentID")]
+    deployment_id: String,
     desired_status: String,
     client_status: String,
     modify_index: u64,
@@ -115,13 +120,12 @@ impl From<Fields> for Wire {
             job_create_index: wire.job.create_index,
             region: wire.job.region,
             group: wire.task_group,
+            node_id: wire.node_id,
+            node_name: wire.node_name,
+            deployment: wire.deployment_id,
             canary: wire.deployment_status.canary,
             stopping: wire.desired_status != "run",
-            client_status: match wire.client_status.as_str() {
-                "pending" => ClientStatus::Pending,
-                "complete" | "failed" | "lost" => ClientStatus::Ended,
-                _ => ClientStatus::Running,
-            },
+            client_status: client_status(&wire.client_status),
             modify_index: wire.modify_index,
             modified: now.checked_sub(age).unwrap_or(now),
             ports: wire
@@ -135,5 +139,13 @@ impl From<Fields> for Wire {
             address_ipv6: address(wire.network_status.address_ipv6),
             services,
         })
+    }
+}
+
+pub(super) fn client_status(status: &str) -> ClientStatus {
+    match status {
+        "pending" => ClientStatus::Pending,
+        "complete" | "failed" | "lost" => ClientStatus::Ended,
+        _ => ClientStatus::Running,
     }
 }

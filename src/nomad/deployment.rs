@@ -10,6 +10,8 @@ use crate::model::{Deployment, DeploymentStatus, GroupProgress};
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
 pub(super) struct Wire {
+    #[serde(rename = "ID")]
+    id: String,
     job_version: u64,
     job_create_index: u64,
     status: String,
@@ -35,6 +37,7 @@ impl From<Wire> for Deployment {
             promoted: group.promoted,
         };
         Self {
+            id: wire.id,
             job_version: wire.job_version,
             job_create_index: wire.job_create_index,
             status: match wire.status.as_str() {
@@ -53,6 +56,7 @@ impl From<Wire> for Deployment {
                 .into_iter()
                 .map(|(name, group)| (name, progress(group)))
                 .collect(),
+            description: wire.status_description,
         }
     }
 }

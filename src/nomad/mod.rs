@@ -4,20 +4,24 @@ mod allocation;
 mod deployment;
 mod events;
 mod job;
+mod placement;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use futures_util::{StreamExt, TryStreamExt, stream};
 use reqwest::StatusCode;
 use serde::Deserialize;
 
-use crate::http::{Endpoint, Error, Http, Index, Request, System, null_as_default};
+use crate::http::{Endpoint, Error, Http, Index, PARALLEL, Request, System, null_as_default};
 use crate::model::{
-    AllocRef, Allocation, Deployment, Health, JobRef, Meta, Node, Source, SourceCheck,
+    AllocRef, Allocation, ClientStatus, Deployment, Health, JobRef, Meta, Node, Placement, Source,
+    SourceCheck,
 };
 
 const NOMAD: System = System {
     name: "Nomad",
+    root: "v1",
     token_header: "X-Nomad-Token",
     index_header: "X-Nomad-Index",
     address_variable: "NOMAD_ADDR",
@@ -106,7 +110,7 @@ impl Nomad {
 
     pub(crate) async fn allocation(&self, alloc: &AllocRef) -> Result<Option<Allocation>, Error> {
         let request = self.read(&alloc.namespace, &["allocation", &alloc.id]);
-        let found = unless_unknown(request.json::<allocation::Wire>().await)?;
+        let found = unless_unknown(request.json::<allocation::Wire>().await, "alloc")?;
         Ok(found.map(|wire| wire.0))
     }
 
@@ -137,7 +141,7 @@ impl Nomad {
             tags,
         };
         let request = self.read(&alloc.namespace, &["allocation", &alloc.id, "services"]);
-        let found = unless_unknown(request.json::<Vec<Wire>>().await)?;
+        let found = unless_unknown(request.json::<Vec<Wire>>().await, "alloc")?;
         Ok(found.map(|sources| sources.into_iter().map(source).collect()))
     }
 
@@ -147,13 +151,19 @@ impl Nomad {
         struct Wire {
             service: String,
             status: String,
+            output: String,
         }
         let request = self.read(
             &alloc.namespace,
             &["client", "allocation", &alloc.id, "checks"],
         );
         let checks: Option<BTreeMap<String, Wire>> = request.json().await?;
-        let check = |Wire { service, status }| SourceCheck {
+        let check = |Wire {
+                         service,
+                         status,
+                         output,
+                     }| SourceCheck {
+            output,
             service,
             health: if status == "success" {
                 Health::Passing
@@ -174,6 +184,72 @@ impl Nomad {
         Ok(deployments.into_iter().flatten().map(Into::into).collect())
     }
 
+    /// `None` if the job has none. A job that does not exist has none either.
+    pub(crate) async fn latest_deployment(
+        &self,
+        job: &JobRef,
+    ) -> Result<Option<Deployment>, Error> {
+        let request = self.read(&job.namespace, &["job", &job.id, "deployment"]);
+        Ok(request
+            .json::<Option<deployment::Wire>>()
+            .await?
+            .map(Into::into))
+    }
+
+    /// Those of an earlier, purged job with the same ID are left out.
+    pub(crate) async fn placements(
+        &self,
+        job: &JobRef,
+        index: Index,
+    ) -> Result<(Vec<Placement>, Index), Error> {
+        let request = self.read(&job.namespace, &["job", &job.id, "allocations"]);
+        let (stubs, index): (Vec<placement::Wire>, _) = request.after(index).indexed().await?;
+        Ok((stubs.into_iter().map(Into::into).collect(), index))
+    }
+
+    /// The job's allocations that have not ended, each in full.
+    pub(crate) async fn job_allocations(&self, job: &JobRef) -> Result<Vec<Allocation>, Error> {
+        let (placements, _) = self.placements(job, Index::default()).await?;
+        let running = placements
+            .into_iter()
+            .filter(|placed| placed.client_status != ClientStatus::Ended);
+        let reads = running.map(|Placement { id, .. }| async {
+            self.allocation(&AllocRef {
+                namespace: job.namespace.clone(),
+                id,
+            })
+            .await
+        });
+        let found: Vec<_> = stream::iter(reads).buffered(PARALLEL).try_collect().await?;
+        Ok(found.into_iter().flatten().collect())
+    }
+
+    pub(crate) async fn has_job(&self, job: &JobRef) -> Result<bool, Error> {
+        let request = self.read(&job.namespace, &["job", &job.id, "summary"]);
+        Ok(unless_unknown(request.send().await, "job")?.is_some())
+    }
+
+    /// The jobs that have `service` in Nomad's own registry.
+    pub(crate) async fn jobs_with_service(
+        &self,
+        namespace: &str,
+        service: &str,
+    ) -> Result<Vec<JobRef>, Error> {
+        #[derive(Deserialize)]
+        struct Wire {
+            #[serde(rename = "JobID")]
+            job_id: String,
+        }
+        let sources: Vec<Wire> = self.read(namespace, &["service", service]).json().await?;
+        Ok(sources
+            .into_iter()
+            .map(|source| JobRef {
+                namespace: namespace.to_owned(),
+                id: source.job_id,
+            })
+            .collect())
+    }
+
     fn get(&self, path: &[&str]) -> Request<'_> {
         let request = self.http.get(path);
         match &self.region {
@@ -188,10 +264,10 @@ impl Nomad {
     }
 }
 
-/// Only Nomad's own words count. A 404 from a proxy says nothing about the allocation.
-fn unless_unknown<T>(read: Result<T, Error>) -> Result<Option<T>, Error> {
+/// Only Nomad's own words count. A 404 from a proxy says nothing about the `thing`.
+fn unless_unknown<T>(read: Result<T, Error>, thing: &str) -> Result<Option<T>, Error> {
     match read {
-        Err(error) if error.is(StatusCode::NOT_FOUND, "alloc") => Ok(None),
+        Err(error) if error.is(StatusCode::NOT_FOUND, thing) => Ok(None),
         read => read.map(Some),
     }
 }

@@ -9,7 +9,7 @@ use super::pass::Pass;
 use super::view::Mark;
 use super::{Answer, Entry, Fact, Question, Reason};
 use crate::model::{
-    Allocation, ClientStatus, Deployment, DeploymentStatus, GroupProgress, Health, Instance, Role,
+    Allocation, ClientStatus, Deployment, DeploymentStatus, GroupProgress, Instance, Role,
 };
 
 /// Fabio reads health and addresses in two calls, and a swap between them would leave it with
@@ -93,7 +93,5 @@ fn have_taken_over(promotion: &GroupProgress, peers: &[Instance], old: &Entry) -
         >= promotion
             .desired_canaries
             .min(promotion.placed_canaries.len())
-        && successors
-            .iter()
-            .any(|peer| peer.health() == Health::Passing)
+        && successors.iter().any(|peer| peer.is_passing())
 }

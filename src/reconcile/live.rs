@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::pass::Pass;
 use super::registration::Subject;
 use super::view::Mark;
-use super::{Action, Entry, Fact, Reason, Write};
+use super::{Absence, Action, Entry, Fact, Reason, Write};
 use crate::model::{
     Allocation, BadSetting, ClientStatus, Health, Instances, Owner, Registration, Role,
     ServiceName, Settings, Variables,
@@ -52,7 +52,7 @@ impl Pass<'_> {
             let slot = service.slot();
             progress = progress.max(self.tend_service(vars, &slot, entries).unwrap_or_else(
                 |bad| {
-                    self.report(vars, bad.0);
+                    self.leave_out(vars, Absence::Refused(bad.0));
                     Progress::Blocked
                 },
             ));
@@ -85,6 +85,7 @@ impl Pass<'_> {
             Fact::Known(Some(source)) => source,
             Fact::Known(None) => {
                 self.withdraw(alloc, slot, in_slot());
+                self.leave_out(vars, Absence::NoSource);
                 return Ok(Progress::NoSource);
             }
             Fact::Unknown => return Ok(Progress::Blocked),
@@ -106,7 +107,7 @@ impl Pass<'_> {
                     return Ok(Progress::Blocked);
                 }
             }
-            Fact::Known(None) => {}
+            Fact::Known(None) => self.leave_out(vars, Absence::NotWanted),
             Fact::Unknown => return Ok(Progress::Blocked),
         }
         self.unmark(alloc, Mark::Withdrawn(slot.to_owned()));
@@ -141,7 +142,10 @@ impl Pass<'_> {
                      promoted instances of service {service:?} of job {:?}; rename one of the two",
                     job.id
                 );
-                self.report(subject.vars, cause);
+                match owner.role {
+                    Role::Canary => self.leave_out(subject.vars, Absence::Refused(cause)),
+                    Role::Stable => self.report(subject.vars, cause),
+                }
             }
         }
         Fact::Known(match owner.role {
@@ -188,10 +192,12 @@ impl Pass<'_> {
                 match forerunner.and_then(|entry| carried(entry, position, present.is_some())) {
                     Some(health) => health,
                     // A restart restores the source just before the kill, its checks still passing.
-                    None if self.is_marked(
-                        subject.vars.alloc,
-                        Mark::Withdrawn(subject.owner.slot.clone()),
-                    ) =>
+                    None if self
+                        .marked(
+                            subject.vars.alloc,
+                            Mark::Withdrawn(subject.owner.slot.clone()),
+                        )
+                        .is_some() =>
                     {
                         Health::Critical
                     }

@@ -14,6 +14,7 @@ mod source;
 #[cfg(test)]
 mod tests;
 mod view;
+mod weights;
 
 use std::collections::BTreeMap;
 use std::time::Instant;
@@ -21,7 +22,7 @@ use std::time::Instant;
 use crate::model::{AllocRef, Instance, Owner, Scope};
 use crate::routing::Prefixes;
 use pass::Pass;
-pub(crate) use plan::{Action, Plan, Problem, Reason, Wait, Write};
+pub(crate) use plan::{Absence, Action, Plan, Problem, Reason, Wait, Write};
 pub(crate) use view::{Answer, Fact, Question, View};
 
 #[derive(Clone, Debug)]

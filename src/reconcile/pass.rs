@@ -5,7 +5,8 @@ use std::time::Instant;
 
 use super::view::Mark;
 use super::{
-    Action, Answer, Config, Entry, Fact, Plan, Problem, Question, Reason, View, Wait, Write,
+    Absence, Action, Answer, Config, Entry, Fact, Plan, Problem, Question, Reason, View, Wait,
+    Write,
 };
 use crate::model::{AllocRef, Allocation, Instance, Node, Owner, Role, Variables};
 
@@ -94,8 +95,20 @@ impl<'a> Pass<'a> {
             .or_insert(at)
     }
 
-    pub(super) fn is_marked(&self, alloc: &Allocation, mark: Mark) -> bool {
-        self.plan.marks.contains_key(&(alloc.id.clone(), mark))
+    pub(super) fn marked(&self, alloc: &Allocation, mark: Mark) -> Option<Instant> {
+        self.plan.marks.get(&(alloc.id.clone(), mark)).copied()
+    }
+
+    pub(super) fn remark(&mut self, alloc: &Allocation, mark: Mark) {
+        self.plan.marks.insert((alloc.id.clone(), mark), self.now);
+    }
+
+    pub(super) fn wake_at(&mut self, deadline: Instant) {
+        self.plan.deadline = Some(
+            self.plan
+                .deadline
+                .map_or(deadline, |other| other.min(deadline)),
+        );
     }
 
     pub(super) fn unmark(&mut self, alloc: &Allocation, mark: Mark) {
@@ -113,11 +126,7 @@ impl<'a> Pass<'a> {
         if self.now >= deadline {
             return self.remove(entry, then);
         }
-        self.plan.deadline = Some(
-            self.plan
-                .deadline
-                .map_or(deadline, |other| other.min(deadline)),
-        );
+        self.wake_at(deadline);
         self.plan.waits.insert(Wait {
             alloc: entry.owner.alloc.clone(),
             name: entry.instance.name.clone(),
@@ -137,6 +146,17 @@ impl<'a> Pass<'a> {
             owner: entry.owner.clone(),
             reason,
         });
+    }
+
+    /// Notes the first reason why the instance gets no entry. A refusal is also a problem.
+    pub(super) fn leave_out(&mut self, about: Variables, why: Absence) {
+        if let Absence::Refused(cause) = &why {
+            self.report(about, cause.clone());
+        }
+        self.plan
+            .absences
+            .entry((about.alloc.id.clone(), about.service.slot()))
+            .or_insert(why);
     }
 
     pub(super) fn report(&mut self, about: Variables, cause: String) {

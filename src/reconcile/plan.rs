@@ -1,6 +1,6 @@
 //! A plan is data: what to write, what is waited for, what is wrong, and when to look again.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::time::Instant;
 
@@ -14,6 +14,8 @@ pub(crate) struct Plan {
     pub(crate) actions: Vec<Action>,
     pub(crate) waits: BTreeSet<Wait>,
     pub(crate) problems: BTreeSet<Problem>,
+    /// Why an instance is to have no entry for its role, by allocation and slot.
+    pub(crate) absences: BTreeMap<(String, String), Absence>,
     /// Every read that the plan used or lacked.
     pub(crate) questions: BTreeSet<Question>,
     /// When the plan changes by the passing of time alone.
@@ -76,6 +78,14 @@ impl fmt::Display for Reason {
     }
 }
 
+#[derive(Debug)]
+pub(crate) enum Absence {
+    /// `perch_instances` leaves its role out.
+    NotWanted,
+    NoSource,
+    Refused(String),
+}
+
 /// An entry that stays for now, though the plan would otherwise change it.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Wait {
@@ -99,10 +109,6 @@ impl fmt::Display for Problem {
             service,
             cause,
         } = self;
-        write!(
-            f,
-            "service {service:?} of job {:?} in namespace {}: {cause}",
-            job.id, job.namespace
-        )
+        write!(f, "service {service:?} of {job}: {cause}")
     }
 }

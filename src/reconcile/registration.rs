@@ -3,14 +3,15 @@
 use super::pass::Pass;
 use super::{Answer, Fact, Question, checks, source};
 use crate::model::{
-    BadSetting, Instances, Meta, Names, Owner, Provider, Registration, Role, ServiceName, Settings,
-    Source, Variables, digest,
+    BadSetting, Candidacy, Instances, Meta, Names, Owner, Provider, Registration, Role,
+    ServiceName, Settings, Source, Variables, digest,
 };
 use crate::routing::Guarded;
 
 /// Consul allows 64 keys. The rest are kept free for perch, so that a job that works today still
 /// does when a later version stores more.
 const MAX_USER_META: usize = 40;
+const MAX_META_VALUE: usize = 512;
 
 /// One service of one allocation, with its settings read and its source found.
 pub(super) struct Subject<'a> {
@@ -32,11 +33,7 @@ impl<'a> Subject<'a> {
     ) -> Self {
         let alloc = vars.alloc;
         let owner = Owner {
-            role: if alloc.canary {
-                Role::Canary
-            } else {
-                Role::Stable
-            },
+            role: alloc.role(),
             alloc: alloc.id.clone(),
             job: alloc.job.clone(),
             group: alloc.group.clone(),
@@ -59,13 +56,6 @@ impl<'a> Subject<'a> {
     fn source_is_routed(&self, name: &ServiceName) -> bool {
         self.vars.service.provider == Provider::Consul && !name.is(&self.source.name)
     }
-
-    /// The job's `tags`, expanded where perch can.
-    fn declared_tags(&self) -> Vec<String> {
-        let tags = self.vars.service.tags.iter();
-        tags.map(|tag| self.vars.expand(tag).unwrap_or_else(|_| tag.clone()))
-            .collect()
-    }
 }
 
 impl Pass<'_> {
@@ -86,6 +76,16 @@ impl Pass<'_> {
         else {
             return Ok(Fact::Unknown);
         };
+        let mut tags = tags;
+        if let Some(candidacy) = self.candidacy(subject)? {
+            let Fact::Known(routes) = self.weighted_routes(subject, name, &candidacy, &checks)
+            else {
+                return Ok(Fact::Unknown);
+            };
+            tags.extend(routes);
+            meta.extend(candidacy.to_meta());
+        }
+        let tags = self.accept(subject, self.config.prefixes.thaw(tags));
         meta.extend(owner.to_meta());
         meta.insert(Registration::CHECKS_KEY.into(), digest(&checks));
         Ok(Fact::Known(Registration {
@@ -122,7 +122,7 @@ impl Pass<'_> {
                 return Err(bad(
                     "Consul takes up to 128 letters, digits, _ and -, not starting with consul-",
                 ));
-            } else if value.len() > 512 {
+            } else if value.len() > MAX_META_VALUE {
                 return Err(bad("the value is longer than Consul's limit of 512 bytes"));
             } else {
                 meta.insert(key, value);
@@ -161,13 +161,62 @@ impl Pass<'_> {
             }
             Role::Canary => self.apart_from_production(subject, name, tags),
         };
-        let Fact::Known(Guarded { tags, warnings }) = guarded else {
-            return Ok(Fact::Unknown);
-        };
+        Ok(match guarded {
+            Fact::Known(guarded) => Fact::Known(self.accept(subject, guarded)),
+            Fact::Unknown => Fact::Unknown,
+        })
+    }
+
+    fn accept(&mut self, subject: &Subject, Guarded { tags, warnings }: Guarded) -> Vec<String> {
         warnings
             .into_iter()
-            .for_each(|cause| self.report(*vars, cause));
-        Ok(Fact::Known(tags))
+            .for_each(|cause| self.report(subject.vars, cause));
+        tags
+    }
+
+    fn candidacy(&self, subject: &Subject) -> Result<Option<Candidacy>, BadSetting> {
+        let Subject {
+            vars,
+            settings,
+            names,
+            owner,
+            ..
+        } = subject;
+        let (Role::Canary, Instances::Separate, Some(stable)) =
+            (owner.role, owner.instances, &names.stable)
+        else {
+            return Ok(None);
+        };
+        let servers = self
+            .config
+            .prefixes
+            .servers(&self.tags_once_promoted(subject, stable));
+        if servers.len() > MAX_META_VALUE {
+            return Err(BadSetting(
+                "its tags define too many Traefik services with a port or scheme of their own"
+                    .into(),
+            ));
+        }
+        Ok(Some(Candidacy {
+            deployment: vars.alloc.deployment.clone(),
+            stable_name: stable.to_string(),
+            share: settings.share,
+            preview: settings.preview_header.clone(),
+            servers,
+        }))
+    }
+
+    /// A canary's `tags`, expanded as far as anyone has done so.
+    fn tags_once_promoted(&self, subject: &Subject, stable: &ServiceName) -> Vec<String> {
+        let Subject { vars, source, .. } = subject;
+        let expand = |tag: &String| vars.expand(tag).unwrap_or_else(|_| tag.clone());
+        let tags = match vars.service.canary_tags.as_slice() {
+            [] => source.tags.clone(),
+            _ => vars.service.tags.iter().map(expand).collect(),
+        };
+        self.config
+            .prefixes
+            .copy(&tags, subject.source_is_routed(stable))
     }
 
     fn beside_promoted(&mut self, name: &ServiceName, tags: Vec<String>) -> Fact<Guarded> {
@@ -175,9 +224,7 @@ impl Pass<'_> {
         let Fact::Known(peers) = self.peers(name.as_str()) else {
             return Fact::Unknown;
         };
-        let promoted = peers
-            .iter()
-            .find(|peer| peer.owner().is_some_and(|owner| owner.role == Role::Stable));
+        let promoted = peers.iter().find(|peer| peer.has_role(Role::Stable));
         Fact::Known(match promoted {
             Some(peer) => prefixes.conform(tags, &peer.tags),
             None => Guarded {
@@ -198,12 +245,11 @@ impl Pass<'_> {
         let Fact::Known(Answer::Catalog(catalog)) = self.ask(Question::Catalog) else {
             return Fact::Unknown;
         };
-        let promoted = subject.names.stable.as_ref().map(|stable| {
-            (
-                stable.as_str(),
-                prefixes.copy(&subject.declared_tags(), subject.source_is_routed(stable)),
-            )
-        });
+        let promoted = subject
+            .names
+            .stable
+            .as_ref()
+            .map(|stable| (stable.as_str(), self.tags_once_promoted(subject, stable)));
         let production = catalog
             .iter()
             .filter(|(other, _)| !name.is(other))

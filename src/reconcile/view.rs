@@ -4,7 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 
 use super::Plan;
-use crate::model::{AllocRef, Allocation, Deployment, Instance, JobRef, Node, Source, SourceCheck};
+use crate::model::{
+    AllocRef, Allocation, Deployment, Instance, JobRef, Node, Source, SourceCheck, StoredSplit,
+};
 
 /// Unlike `Option`, this has no default and no `unwrap_or`: a failed read cannot pass for an
 /// empty one.
@@ -36,6 +38,15 @@ pub(crate) enum Question {
     Peers(String),
     /// Every name in Consul's catalog with its tags, kept current.
     Catalog,
+    /// The job's key in Consul, kept current.
+    Split(JobRef),
+}
+
+impl Question {
+    /// Whether Consul answers it, and goes on answering as things change.
+    pub(crate) fn is_standing(&self) -> bool {
+        matches!(self, Self::Peers(_) | Self::Catalog | Self::Split(_))
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -48,6 +59,7 @@ pub(crate) enum Answer {
     Deployments(Vec<Deployment>),
     Peers(Vec<Instance>),
     Catalog(BTreeMap<String, Vec<String>>),
+    Split(StoredSplit),
 }
 
 /// Something whose first sighting matters later. Losing these in a restart makes a wait start
@@ -64,6 +76,10 @@ pub(super) enum Mark {
     Updated(u64),
     /// The source in this slot was absent while the allocation ran.
     Withdrawn(String),
+    /// The Fabio weights in this slot were last changed.
+    Reweighted(String),
+    /// The checks in this slot last had a whole interval without a restart.
+    Probed(String),
 }
 
 /// By allocation ID.

@@ -1,20 +1,89 @@
 //! Fabio's route tags: `urlprefix-host/path option=value ...`.
 
-pub(super) struct Route<'a> {
+use url::Url;
+
+use crate::model::Share;
+
+pub(crate) struct Route<'a> {
+    tag: &'a str,
     source: &'a str,
+    options: &'a str,
 }
 
 impl<'a> Route<'a> {
     pub(super) fn parse(tag: &'a str, prefix: &str) -> Option<Self> {
-        let mut words = tag.trim().strip_prefix(prefix)?.split_whitespace();
+        let rest = tag.trim().strip_prefix(prefix)?.trim_start();
+        let (source, options) = rest.split_once(' ').unwrap_or((rest, ""));
         Some(Self {
-            source: words.next().unwrap_or_default(),
+            tag,
+            source,
+            options,
         })
     }
 
+    pub(crate) fn tag(&self) -> &'a str {
+        self.tag
+    }
+
     /// Fabio pools all targets with one host and path, whatever their service.
-    pub(super) fn pool(&self) -> String {
+    pub(crate) fn pool(&self) -> String {
         let (host, path) = self.source.split_once('/').unwrap_or((self.source, ""));
         format!("{}/{path}", host.to_ascii_lowercase())
+    }
+
+    pub(super) fn redirects(&self) -> bool {
+        self.option("redirect").is_some()
+    }
+
+    /// The fraction of the pool's requests that this one instance takes, if that is fixed.
+    pub(crate) fn weight(&self) -> Option<f64> {
+        self.option("weight")?.parse().ok()
+    }
+
+    /// This route for one of `canaries` that take `share` together.
+    pub(crate) fn weighted(&self, prefix: &str, share: Share, canaries: usize) -> String {
+        // Fabio scales down weights that add up to more than 1, so 100% need not know the count.
+        let weight = match share {
+            Share::ALL => 1.0,
+            _ => (share.percent() / canaries as f64 * 1e7).round() / 1e9,
+        };
+        let options = self
+            .options
+            .split_whitespace()
+            .filter(|option| !option.starts_with("weight="));
+        let options: String = options.flat_map(|option| [" ", option]).collect();
+        format!("{prefix}{}{options} weight={weight}", self.source)
+    }
+
+    fn option(&self, name: &str) -> Option<&'a str> {
+        let mut options = self.options.split_whitespace().rev();
+        options.find_map(|option| option.strip_prefix(name)?.strip_prefix('='))
+    }
+}
+
+/// Why Fabio could not parse the route of an instance that has `tag`. One such route stops all
+/// updates of its table.
+pub(super) fn fault(tag: &str, prefix: &str) -> Option<&'static str> {
+    if tag.contains('"') {
+        return Some("has a double quote");
+    }
+    let route = Route::parse(tag, prefix)?;
+    let unpaired =
+        |open, close| route.source.matches(open).count() != route.source.matches(close).count();
+    let bad_url = |url: &str| url.contains("://") && Url::parse(&url.replace('$', "")).is_err();
+    if route.source.is_empty() || route.source.contains(char::is_whitespace) {
+        Some("has no single host and path")
+    } else if unpaired('[', ']') || unpaired('{', '}') || route.source.contains("[]") {
+        Some("has a path that is not a valid pattern")
+    } else if route.option("weight").is_some() && !route.weight().is_some_and(f64::is_finite) {
+        Some("has a weight that is not a number")
+    } else if route
+        .option("redirect")
+        .and_then(|to| to.split_once(','))
+        .is_some_and(|(_, url)| bad_url(url))
+    {
+        Some("redirects to something that is not a URL")
+    } else {
+        None
     }
 }

@@ -1,7 +1,9 @@
-//! What load balancers read from tags, and which tags each entry may carry.
+//! What load balancers read from tags, which tags each entry may carry, and Traefik's file.
 
 mod fabio;
+mod pool;
 mod tags;
-mod traefik;
+pub(crate) mod traefik;
 
+pub(crate) use pool::{Catalog, Pool};
 pub(crate) use tags::{Guarded, Prefixes};

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::fabio::Route;
+use super::fabio::{self, Route};
 use super::traefik::{self, Kind, Label, Labels, Object};
 
 /// Marks a tag for perch's entries alone: load balancers do not know it on the source.
@@ -131,6 +131,36 @@ impl Prefixes {
                     .to_owned(),
             ]),
         }
+    }
+
+    /// Drops the tags on which Fabio would stop updating its table, for every service.
+    pub(crate) fn thaw(&self, mut tags: Vec<String>) -> Guarded {
+        let mut warnings = BTreeSet::new();
+        if tags.iter().any(|tag| self.pool(tag).is_some()) {
+            tags.retain(|tag| {
+                let Some(fault) = fabio::fault(tag, &self.fabio) else {
+                    return true;
+                };
+                // The value of another system's tag may be a secret.
+                let key = tag.split('=').next().unwrap_or_default();
+                warnings.insert(format!(
+                    "the tag {key:?} {fault}, which would freeze Fabio's table, so it is left out"
+                ));
+                false
+            });
+        }
+        Guarded { tags, warnings }
+    }
+
+    /// The Fabio routes among `tags` that lead to the instance itself.
+    pub(crate) fn fabio_routes<'a>(&self, tags: &'a [String]) -> impl Iterator<Item = Route<'a>> {
+        let routes = tags.iter().filter_map(|tag| Route::parse(tag, &self.fabio));
+        routes.filter(|route| !route.redirects())
+    }
+
+    /// See `Candidacy::servers`.
+    pub(crate) fn servers(&self, tags: &[String]) -> String {
+        traefik::servers(&Labels::explicit(tags, &self.traefik))
     }
 
     pub(crate) fn traefik_off(&self) -> String {

@@ -2,6 +2,7 @@
 
 use anyhow::ensure;
 use clap::Parser;
+use harness::balancers::Traefik;
 use harness::cluster::Cluster;
 use harness::load::Route;
 use harness::programs::built;
@@ -23,7 +24,7 @@ fn main() -> anyhow::Result<()> {
     step("Starting Nomad, Consul and Traefik on loopback, and the perch agent on both nodes");
     let cluster = Cluster::start()?;
     cluster.run_agent_job();
-    let (nomad, web) = (&cluster.nomad, Route::new(&cluster.traefik, "web"));
+    let (nomad, web) = (&cluster.nomad, Route::new(&cluster.traefik.web, "web"));
     let workload = built("workload")?;
     let job = |version| {
         let variables = json!({ "command": workload, "version": version });
@@ -38,8 +39,30 @@ fn main() -> anyhow::Result<()> {
     step("Deploying v2 as a canary");
     let load = web.load();
     nomad.deploy_canaries(&job("v2"));
-    Route::new(&cluster.traefik, "web-canary").await_only("v2");
+    Route::new(&cluster.traefik.web, "web-canary").await_only("v2");
     show_names(&cluster);
+
+    let Traefik { web: url, api, .. } = &cluster.traefik;
+    for percent in ["10", "50"] {
+        step(&format!("Giving the canary {percent}%"));
+        perch(&cluster, &["split", "web", percent, "--traefik-api", api])?;
+        // The steady load takes turns in Traefik's rotation too, so the count is not exact.
+        perch(
+            &cluster,
+            &[
+                "verify",
+                url,
+                "--host",
+                &web.host,
+                "--rate",
+                "1000",
+                "--requests",
+                "3000",
+                "--expect",
+                &format!("v2={percent}"),
+            ],
+        )?;
+    }
 
     step("Promoting under load");
     nomad.promote("web");
@@ -63,6 +86,16 @@ fn main() -> anyhow::Result<()> {
     if args.keep {
         keep(&cluster)?;
     }
+    Ok(())
+}
+
+fn perch(cluster: &Cluster, args: &[&str]) -> anyhow::Result<()> {
+    println!("$ perch {}", args.join(" "));
+    ensure!(
+        cluster.perch("server").args(args).status()?.success(),
+        "perch {} failed",
+        args[0]
+    );
     Ok(())
 }
 
@@ -103,10 +136,10 @@ fn keep(cluster: &Cluster) -> anyhow::Result<()> {
     println!(
         "  nomad job run -detach -var command=\"{perch}/workload\" -var version=v3 deploy/example.nomad.hcl"
     );
-    println!("  curl -H 'Host: web.example.test' {}", cluster.traefik);
+    println!("  curl -H 'Host: web.example.test' {}", cluster.traefik.web);
     println!(
         "  Traefik's dashboard is at {}/dashboard/",
-        cluster.traefik_api
+        cluster.traefik.api
     );
     println!("  Logs are in {}", cluster.sandbox.dir().display());
     tokio::runtime::Runtime::new()?.block_on(async {

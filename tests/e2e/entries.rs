@@ -36,7 +36,7 @@ fn the_consul_provider_keeps_its_name_and_gains_two() {
             .all(|instance| instance.id.starts_with("_nomad-task-"))
     );
 
-    let route = Route::new(&stage.traefik, "native-stable");
+    let route = Route::new(&stage.traefik.web, "native-stable");
     route.await_only("v1");
     let load = route.load();
     stage.promote();
@@ -65,7 +65,7 @@ fn group_and_task_services_sit_side_by_side_and_others_are_left_alone() {
     stage.await_entries("several-task", &old);
     stage.await_entries("several-next", &new);
 
-    let route = Route::new(&stage.traefik, "several-task");
+    let route = Route::new(&stage.traefik.web, "several-task");
     route.await_only("v1");
     let load = route.load();
     stage.promote();

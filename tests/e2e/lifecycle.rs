@@ -1,18 +1,11 @@
 //! Whatever Nomad does with a job, Consul ends with exactly the right entries.
 
 use harness::consul::Instance;
-use harness::job::{Job, SECOND};
+use harness::job::SECOND;
 use harness::{wait_for, wait_until};
 use serde_json::json;
 
 use crate::stage::{Stage, ids};
-
-/// A promoted `v1` with a canary `v2` beside it.
-fn with_canary(stage: &Stage, job: &Job) {
-    stage.nomad.deploy(job);
-    stage.nomad.deploy_canaries(&job.version("v2"));
-    stage.await_exactly(1, 1);
-}
 
 #[test]
 fn the_two_names_never_mix_and_the_canary_name_ends_empty() {
@@ -68,7 +61,7 @@ fn the_two_names_never_mix_and_the_canary_name_ends_empty() {
 #[test]
 fn a_failed_deployment_takes_only_its_canary_away() {
     let stage = Stage::shared("failed");
-    with_canary(&stage, &stage.job());
+    stage.canary_release(&stage.job());
     let before = stage.consul.instances(&stage.name);
     stage
         .nomad
@@ -82,7 +75,7 @@ fn a_failed_deployment_takes_only_its_canary_away() {
 #[test]
 fn a_newer_version_replaces_the_canary() {
     let stage = Stage::shared("superseded");
-    with_canary(&stage, &stage.job());
+    stage.canary_release(&stage.job());
     stage.nomad.deploy_canaries(&stage.job().version("v3"));
     let (stable, canaries) = stage.await_exactly(1, 1);
     assert_eq!(
@@ -263,7 +256,7 @@ fn a_restarted_allocation_drains_first_and_returns_critical() {
 #[test]
 fn a_stopped_job_leaves_consul_before_its_processes_end() {
     let stage = Stage::shared("stopped");
-    with_canary(&stage, &stage.job().shutdown_delay(30));
+    stage.canary_release(&stage.job().shutdown_delay(30));
     stage.nomad.stop(&stage.name);
     stage.await_exactly(0, 0);
     assert!(

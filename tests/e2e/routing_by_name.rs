@@ -21,7 +21,7 @@ fn canary_with(stage: &Stage, canary_tags: &[&str]) -> Vec<String> {
 }
 
 fn canary_route(stage: &Stage) -> Route {
-    Route::new(&stage.traefik, &stage.canary_name)
+    Route::new(&stage.traefik.web, &stage.canary_name)
 }
 
 #[test]

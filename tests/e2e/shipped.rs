@@ -63,6 +63,7 @@ fn the_demo_loses_no_request_stays_on_loopback_and_cleans_up_after_ctrl_c() {
     for start in [
         "web v1 node",
         "web-canary v2 node",
+        "passed: v2 takes",
         "web v2 node",
         "v1 ",
         "v2 ",

@@ -12,10 +12,13 @@ use harness::nomad::Alloc;
 use harness::{http, wait_for, wait_until};
 use serde_json::{Value, json};
 
+use crate::run::Run;
+
 pub struct Stage {
     cluster: Arc<Cluster>,
     pub name: String,
     pub canary_name: String,
+    fabio: Option<String>,
 }
 
 impl Stage {
@@ -34,7 +37,41 @@ impl Stage {
             cluster,
             name: name.into(),
             canary_name: format!("{name}-canary"),
+            fabio: None,
         }
+    }
+
+    pub fn with_fabio(mut self) -> Self {
+        self.fabio = Some(self.run_fabio_job().unwrap());
+        self
+    }
+
+    pub fn fabio(&self) -> &str {
+        self.fabio.as_ref().unwrap()
+    }
+
+    pub fn run(&self, args: &[&str]) -> Run {
+        Run::of(self.perch("server").args(args))
+    }
+
+    /// Deploys `job`, which has one instance, and a canary `v2`. Returns the canary's entry.
+    pub fn canary_release(&self, job: &Job) -> Instance {
+        self.nomad.deploy(job);
+        self.route().await_only("v1");
+        self.nomad.deploy_canaries(&job.version("v2"));
+        self.await_exactly(1, 1).1.remove(0)
+    }
+
+    /// Sets the share, and waits for Traefik to apply it.
+    pub fn split(&self, percent: &str) -> Run {
+        self.run(&[
+            "split",
+            &self.name,
+            percent,
+            "--traefik-api",
+            &self.traefik.api,
+        ])
+        .exits(0)
     }
 
     pub fn job(&self) -> Job {
@@ -42,7 +79,7 @@ impl Stage {
     }
 
     pub fn route(&self) -> Route {
-        Route::new(&self.traefik, &self.name)
+        Route::new(&self.traefik.web, &self.name)
     }
 
     pub fn live(&self) -> Vec<Alloc> {
@@ -108,7 +145,7 @@ impl Stage {
             );
             let url = format!(
                 "{}/api/http/services/{name}@consulcatalog",
-                self.traefik_api
+                self.traefik.api
             );
             wait_until("Traefik to reload", || {
                 http().get(&url).send().unwrap().status().is_success()

@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 use std::process::Command;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
-use anyhow::{Context, ensure};
+use anyhow::Context;
 use serde_json::{Value, json};
 
-use crate::config::{self, Member, local};
+use crate::balancers::Traefik;
+use crate::config::{Member, local};
 use crate::consul::Consul;
 use crate::nomad::Nomad;
 use crate::ports::Ports;
@@ -18,14 +19,13 @@ use crate::{http, poll, repository, wait_for};
 /// The names of the two client nodes, in Nomad and in Consul.
 pub const NODES: [&str; 2] = ["a", "b"];
 
-/// Its parts are named `nomad-<member>`, `consul-<member>`, `perch-<node>` and `traefik`, where a
+/// Its parts are named `nomad-<member>`, `consul-<member>`, `perch-<node>`, `traefik` and
+/// `perch-traefik`, where a
 /// member is `server` or one of [`NODES`].
 pub struct Cluster {
     pub nomad: Nomad,
     pub consul: Consul,
-    /// The URL of Traefik's entry point.
-    pub traefik: String,
-    pub traefik_api: String,
+    pub traefik: Traefik,
     members: [Member; 3],
     parts: Mutex<BTreeMap<String, Part>>,
     // Dropped in this order: the ports are free only when the sandbox is.
@@ -41,16 +41,14 @@ struct Part {
 impl Cluster {
     /// A cluster with no perch agent yet.
     pub fn start() -> anyhow::Result<Self> {
-        let (nomad, consul, traefik) = (NOMAD.locate()?, CONSUL.locate()?, TRAEFIK.locate()?);
+        let (nomad, consul) = (NOMAD.locate()?, CONSUL.locate()?);
         let ports = Ports::claim()?;
         let members = ["server", NODES[0], NODES[1]].map(|name| Member::new(name, &ports));
         let [server, clients @ ..] = members;
-        let (web, api) = (ports.next(), ports.next());
-        let cluster = Self {
+        let mut cluster = Self {
             nomad: Nomad::new(url(server.nomad_http)),
             consul: Consul::new(url(server.consul_http)),
-            traefik: url(web),
-            traefik_api: url(api),
+            traefik: Traefik::default(),
             members,
             parts: Mutex::default(),
             sandbox: Sandbox::new()?,
@@ -116,9 +114,7 @@ impl Cluster {
             )?;
         }
 
-        let mut command = sandbox.command(traefik);
-        command.args(config::traefik(web, api, server.consul_http));
-        cluster.launch("traefik", command)?;
+        cluster.traefik = cluster.launch_traefik("traefik", TRAEFIK, true)?;
         for name in NODES {
             cluster.ready(
                 &format!("nomad-{name}"),
@@ -130,7 +126,7 @@ impl Cluster {
                 },
             )?;
         }
-        cluster.ready("traefik", api, "api/version", Value::is_object)?;
+
         Ok(cluster)
     }
 
@@ -195,7 +191,7 @@ impl Cluster {
         command
     }
 
-    /// The JSON log of a node's agent.
+    /// The JSON log of `perch-<node>`.
     pub fn agent_log(&self, node: &str) -> Vec<Value> {
         let log = self.sandbox.log(&format!("perch-{node}"));
         let whole = log
@@ -258,13 +254,14 @@ impl Cluster {
         self.with_process(name, |process| process.signal(signal));
     }
 
-    fn ready(
+    /// Waits for the part to answer `path` with something that satisfies `accept`.
+    pub(crate) fn ready(
         &self,
         part: &str,
         port: u16,
         path: &str,
         accept: impl Fn(&Value) -> bool,
-    ) -> anyhow::Result<()> {
+    ) -> anyhow::Result<Value> {
         let answer = || {
             http()
                 .get(format!("{}/{path}", url(port)))
@@ -273,15 +270,12 @@ impl Cluster {
         };
         let ended = || self.with_process(part, |process| !matches!(process.0.try_wait(), Ok(None)));
         let up = poll(|| match answer() {
-            Ok(json) if accept(&json) => Ok(true),
-            _ => ended().then_some(false).ok_or(()),
+            Ok(json) if accept(&json) => Ok(Some(json)),
+            _ => ended().then_some(None).ok_or(()),
         });
-        ensure!(
-            up == Ok(true),
-            "{part} did not start:\n{}",
-            self.sandbox.log(part)
-        );
-        Ok(())
+        up.ok()
+            .flatten()
+            .with_context(|| format!("{part} did not start:\n{}", self.sandbox.log(part)))
     }
 
     fn member(&self, name: &str) -> &Member {
@@ -312,6 +306,6 @@ impl Cluster {
     }
 }
 
-fn url(port: u16) -> String {
+pub(crate) fn url(port: u16) -> String {
     format!("http://{}", local(port))
 }

@@ -146,22 +146,6 @@ consul {{
     }
 }
 
-/// Traefik's arguments. It keeps its default throttle of 2 s.
-pub(crate) fn traefik(web: u16, api: u16, consul: u16) -> Vec<String> {
-    vec![
-        "--global.checknewversion=false".into(),
-        "--global.sendanonymoususage=false".into(),
-        format!("--entrypoints.web.address={}", local(web)),
-        format!("--entrypoints.traefik.address={}", local(api)),
-        "--api.insecure=true".into(),
-        format!(
-            "--providers.consulcatalog.endpoint.address={}",
-            local(consul)
-        ),
-        "--providers.consulcatalog.watch=true".into(),
-    ]
-}
-
 pub(crate) fn local(port: u16) -> String {
     format!("127.0.0.1:{port}")
 }

@@ -117,6 +117,21 @@ impl Job {
         self.service(|service| service["Tags"].as_array_mut().unwrap().push(json!(tag)))
     }
 
+    /// Has Traefik and Fabio route the service by share.
+    pub fn by_share(self) -> Self {
+        self.service(|service| {
+            let name = service["Name"].as_str().unwrap().to_owned();
+            let tags = [
+                format!("traefik.http.routers.{name}.service={name}@file"),
+                format!("urlprefix-{name}.example.test/"),
+            ];
+            service["Tags"]
+                .as_array_mut()
+                .unwrap()
+                .extend(tags.map(Value::from));
+        })
+    }
+
     pub fn canary_tags(self, tags: &[&str]) -> Self {
         self.service(|service| service["CanaryTags"] = json!(tags))
     }

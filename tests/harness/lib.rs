@@ -2,11 +2,13 @@
 //! three, and Traefik. It runs on Linux, as root or as an ordinary user.
 //!
 //! - [`cluster`] starts it, from the files of `config`, the ports of `ports` and the binaries of
-//!   [`programs`]. `sandbox` makes sure that nothing outlives it.
+//!   [`programs`]. [`balancers`] go in front of it, and
+//!   `sandbox` makes sure that nothing outlives it.
 //! - [`nomad`], [`consul`] and [`load`] drive and observe it; [`job`] describes what runs on it.
 //!
 //! Starting a cluster returns errors. Everything after that panics, as a test would.
 
+pub mod balancers;
 pub mod cluster;
 mod config;
 pub mod consul;

@@ -4,4 +4,5 @@ mod entries;
 mod handoff;
 mod promotion;
 mod static_on_failure;
+mod weights;
 mod world;

@@ -73,6 +73,7 @@ pub(super) struct World {
     pub(super) now: Instant,
     pub(super) placed: BTreeMap<String, Placed>,
     pub(super) deployments: Vec<Deployment>,
+    pub(super) split: StoredSplit,
     /// By node, then ID.
     pub(super) consul: BTreeMap<(&'static str, String), Instance>,
 }
@@ -83,6 +84,7 @@ impl World {
             now: Instant::now(),
             placed: BTreeMap::new(),
             deployments: Vec::new(),
+            split: StoredSplit::Absent,
             consul: BTreeMap::new(),
         }
     }
@@ -109,6 +111,9 @@ impl World {
             job_create_index: 1,
             region: "global".into(),
             group: "app".into(),
+            node_id: node.into(),
+            node_name: node.into(),
+            deployment: format!("d{version}"),
             canary,
             stopping: false,
             client_status: ClientStatus::Running,
@@ -168,6 +173,8 @@ impl World {
             promoted: true,
         };
         self.deployments.push(Deployment {
+            id: self.placed[canaries[0]].alloc.deployment.clone(),
+            description: String::new(),
             job_version: self.placed[canaries[0]].alloc.job_version,
             job_create_index: 1,
             status: DeploymentStatus::Running,
@@ -232,6 +239,7 @@ impl World {
                 let check = |source: &Source| SourceCheck {
                     service: source.name.clone(),
                     health: placed.health,
+                    output: String::new(),
                 };
                 Answer::SourceChecks(placed.sources.iter().map(check).collect())
             }),
@@ -240,6 +248,7 @@ impl World {
             }),
             Question::Deployments(..) => Answer::Deployments(self.deployments.clone()),
             Question::Peers(name) => Answer::Peers(self.named(name).into_iter().cloned().collect()),
+            Question::Split(_) => Answer::Split(self.split.clone()),
             Question::Catalog => {
                 let mut names = BTreeMap::<_, Vec<_>>::new();
                 for instance in self.consul.values() {
@@ -284,6 +293,7 @@ impl World {
             Instance {
                 id,
                 name,
+                node: node.into(),
                 address,
                 port,
                 tags,
@@ -332,12 +342,8 @@ impl Agent {
     }
 
     pub(super) fn settle_without_listing(&mut self, world: &mut World) -> Plan {
-        self.view.forget(|question| {
-            matches!(
-                question,
-                Question::Sources(_) | Question::Peers(_) | Question::Catalog
-            )
-        });
+        self.view
+            .forget(|question| matches!(question, Question::Sources(_)) || question.is_standing());
         for _ in 0..20 {
             self.view.local = Fact::Known(world.local(self.node));
             let plan = plan(&self.config, &self.view, world.now).unwrap();

@@ -30,6 +30,10 @@ pub const TRAEFIK: Program = Program {
     name: "traefik",
     version: "3.7.1",
 };
+pub const TRAEFIK_2: Program = Program {
+    name: "traefik",
+    version: "2.11.2",
+};
 
 impl Program {
     /// The binary that `PERCH_TEST_<NAME>` selects, or else the cached one, installed if need be.

@@ -1,0 +1,120 @@
+//! Arguments that several commands share.
+
+use std::time::Duration;
+
+use clap::builder::NonEmptyStringValueParser;
+
+use crate::model::JobRef;
+use crate::release::Traffic;
+use crate::routing::Prefixes;
+use crate::traefik::Traefik;
+
+#[derive(clap::Args)]
+pub(super) struct Format {
+    /// Print the result as one JSON object
+    #[arg(long)]
+    pub(super) json: bool,
+}
+
+#[derive(clap::Args)]
+pub(super) struct Namespace {
+    /// The job's namespace in Nomad [default: default]
+    #[arg(long, env = "NOMAD_NAMESPACE", value_name = "NAME")]
+    namespace: Option<String>,
+}
+
+impl Namespace {
+    pub(super) fn chosen(&self) -> Option<&str> {
+        self.namespace
+            .as_deref()
+            .map(str::trim)
+            .filter(|name| !name.is_empty())
+    }
+
+    pub(super) fn name(&self) -> &str {
+        self.chosen().unwrap_or("default")
+    }
+}
+
+/// A job's present deployment.
+#[derive(clap::Args)]
+pub(super) struct Target {
+    /// The job's ID
+    #[arg(value_parser = NonEmptyStringValueParser::new())]
+    job: String,
+
+    /// Answer "superseded" rather than act on any other deployment; a prefix is enough
+    #[arg(long, value_name = "ID", value_parser = id)]
+    pub(super) deployment: Option<String>,
+
+    #[command(flatten)]
+    namespace: Namespace,
+}
+
+impl Target {
+    pub(super) fn job(&self) -> JobRef {
+        JobRef {
+            namespace: self.namespace.name().to_owned(),
+            id: self.job.trim().to_owned(),
+        }
+    }
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Load balancers")]
+pub(super) struct PrefixArgs {
+    /// The prefix of Traefik's tags
+    #[arg(long, value_name = "PREFIX", default_value_t = Prefixes::default().traefik, value_parser = NonEmptyStringValueParser::new())]
+    traefik_prefix: String,
+
+    /// The prefix of Fabio's route tags
+    #[arg(long, value_name = "PREFIX", default_value_t = Prefixes::default().fabio, value_parser = NonEmptyStringValueParser::new())]
+    fabio_prefix: String,
+}
+
+impl PrefixArgs {
+    pub(super) fn prefixes(&self) -> Prefixes {
+        Prefixes {
+            traefik: self.traefik_prefix.clone(),
+            fabio: self.fabio_prefix.clone(),
+        }
+    }
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Load balancers")]
+pub(super) struct TrafficArgs {
+    /// Address of Traefik's API, to confirm that a share has been applied
+    #[arg(long, value_name = "URL")]
+    traefik_api: Option<String>,
+
+    #[command(flatten)]
+    prefixes: PrefixArgs,
+    #[command(flatten)]
+    consul: super::connection::ConsulArgs,
+}
+
+impl TrafficArgs {
+    pub(super) fn connect(&self) -> anyhow::Result<Traffic> {
+        Ok(Traffic {
+            consul: self.consul.connect()?,
+            prefixes: self.prefixes.prefixes(),
+            traefik: self.traefik_api.as_deref().map(Traefik::new).transpose()?,
+        })
+    }
+}
+
+pub(super) fn duration(text: &str) -> Result<Duration, &'static str> {
+    match humantime::parse_duration(&text.trim().to_ascii_lowercase()) {
+        Ok(duration) if duration <= Duration::from_secs(30 * 24 * 3600) => Ok(duration),
+        Ok(_) => Err("the limit is 30 days"),
+        Err(_) => Err("expected a duration with its unit, such as 30s or 5m"),
+    }
+}
+
+/// An empty ID is most likely a variable that a script failed to set, and would match anything.
+pub(super) fn id(text: &str) -> Result<String, &'static str> {
+    let id = text.trim().to_ascii_lowercase();
+    let valid = id.len() >= 4 && id.chars().all(|c| c.is_ascii_hexdigit() || c == '-');
+    valid.then_some(id).ok_or("expected one of Nomad's IDs")
+}

@@ -1,0 +1,47 @@
+//! `perch traefik`
+
+use std::path::PathBuf;
+
+use super::connection::ConsulArgs;
+use super::daemon::{self, LogArgs};
+use super::output::Report;
+use crate::routing::Prefixes;
+use crate::routing::traefik::{Dialect, Version};
+use crate::weighted::{self, Out};
+
+/// Keep the file from which Traefik splits traffic between promoted instances and canaries
+///
+/// Run it beside each Traefik, and point routers at <name>@file. It reads only Consul.
+#[derive(clap::Args)]
+pub(super) struct Args {
+    /// The file to keep, in a directory that Traefik's file provider watches
+    #[arg(long, value_name = "FILE.yml")]
+    out: PathBuf,
+
+    /// The version of the Traefik that reads it; options that it lacks are left out
+    #[arg(long, value_name = "VERSION", default_value = "3.0")]
+    traefik_version: Version,
+
+    /// The prefix of Traefik's tags
+    #[arg(long, value_name = "PREFIX", default_value_t = Prefixes::default().traefik)]
+    traefik_prefix: String,
+
+    #[command(flatten)]
+    log: LogArgs,
+    #[command(flatten)]
+    consul: ConsulArgs,
+}
+
+impl Args {
+    pub(super) async fn run(self) -> anyhow::Result<Report> {
+        let dialect = Dialect {
+            prefix: self.traefik_prefix,
+            version: self.traefik_version,
+        };
+        daemon::run(
+            &self.log,
+            weighted::keep(self.consul.connect()?, dialect, Out::open(&self.out)?),
+        )
+        .await
+    }
+}

@@ -1,0 +1,230 @@
+//! Gathers what `diagnose` needs from Nomad and Consul, and carries on when one of them is away.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::{bail, ensure};
+
+use crate::agent::consider;
+use crate::consul::{Consul, Survey};
+use crate::diagnose::{self, ConsulSide, JobStatus, NomadSide};
+use crate::http::{Error, Index};
+use crate::model::{Allocation, Health, Instance, JobRef, Node, Provider, Scope};
+use crate::nomad::Nomad;
+use crate::reconcile::{Config, Fact, View};
+use crate::routing::Prefixes;
+
+pub(crate) struct Inspector {
+    pub(crate) nomad: Nomad,
+    pub(crate) consul: Consul,
+    pub(crate) prefixes: Prefixes,
+}
+
+pub(crate) enum Subject {
+    Job(String),
+    /// The jobs behind a service's name in the job or in Consul.
+    Service(String),
+    /// Every job that has a perch entry.
+    All,
+}
+
+impl Inspector {
+    /// With a sentence for each back end that did not answer.
+    pub(crate) async fn status(
+        &self,
+        namespace: &str,
+        subject: &Subject,
+    ) -> anyhow::Result<(Vec<JobStatus>, BTreeSet<String>)> {
+        let survey = self
+            .consul
+            .survey(Index::default())
+            .await
+            .map(|(survey, _)| survey);
+        let mut outages = BTreeSet::new();
+        let mut statuses = Vec::new();
+        for job in self.jobs(namespace, subject, survey.as_ref()).await? {
+            let nomad = self.nomad_side(&job).await;
+            let consul = match &survey {
+                Ok(survey) => self
+                    .consul_side(&job, survey, nomad.as_ref().ok())
+                    .await
+                    .map_err(|error| error.to_string()),
+                Err(error) => Err(error.to_string()),
+            };
+            let (nomad, consul) = match (nomad, consul) {
+                (Ok(mut nomad), Ok(consul)) => {
+                    if let Err(error) = self.explain(&mut nomad, &consul).await {
+                        outages.insert(format!("cannot tell why instances are missing: {error}"));
+                    }
+                    (Some(nomad), Some(consul))
+                }
+                (Ok(nomad), Err(error)) => {
+                    outages.insert(format!("showing Nomad's side only: {error}"));
+                    (Some(nomad), None)
+                }
+                (Err(error), Ok(consul)) => {
+                    outages.insert(format!("showing Consul's side only: {error}"));
+                    (None, Some(consul))
+                }
+                (Err(nomad), Err(consul)) => {
+                    bail!("neither Nomad nor Consul answers\n  {nomad}\n  {consul}")
+                }
+            };
+            let status = diagnose::status(&job, nomad.as_ref(), consul.as_ref(), &self.prefixes);
+            if status.instances.is_empty() && nomad.is_some() {
+                ensure!(
+                    self.nomad.has_job(&job).await?,
+                    "Nomad has no {job}; check the name and --namespace"
+                );
+            }
+            statuses.push(status);
+        }
+        Ok((statuses, outages))
+    }
+
+    async fn jobs(
+        &self,
+        namespace: &str,
+        subject: &Subject,
+        survey: Result<&Survey, &Error>,
+    ) -> anyhow::Result<BTreeSet<JobRef>> {
+        let service = match subject {
+            Subject::Job(id) => {
+                return Ok(BTreeSet::from([JobRef {
+                    namespace: namespace.to_owned(),
+                    id: id.clone(),
+                }]));
+            }
+            Subject::Service(name) => Some(name.trim()),
+            Subject::All => None,
+        };
+        let mut jobs = BTreeSet::new();
+        if let Ok(survey) = survey {
+            let catalog = self.consul.catalog(survey.names_of(|_| true)).await?;
+            let owners = catalog.values().flatten().filter_map(|entry| {
+                let named =
+                    |name: &str| service.is_none_or(|service| service.eq_ignore_ascii_case(name));
+                entry
+                    .owner()
+                    .filter(|owner| named(&entry.name) || named(&owner.service))
+            });
+            jobs.extend(
+                owners
+                    .map(|owner| owner.job)
+                    .filter(|job| namespace == "*" || job.namespace == namespace),
+            );
+        }
+        match (service, survey) {
+            (Some(service), _) if jobs.is_empty() => {
+                jobs.extend(self.nomad.jobs_with_service(namespace, service).await?);
+                ensure!(
+                    !jobs.is_empty(),
+                    "neither perch nor Nomad's registry has a service {service:?} in namespace {namespace}; try the job's name"
+                );
+            }
+            (None, Err(error)) => bail!("{error}"),
+            _ => {}
+        }
+        Ok(jobs)
+    }
+
+    async fn nomad_side(&self, job: &JobRef) -> Result<NomadSide, Error> {
+        Ok(NomadSide {
+            deployment: self.nomad.latest_deployment(job).await?,
+            allocations: self.nomad.job_allocations(job).await?,
+            ..NomadSide::default()
+        })
+    }
+
+    async fn consul_side(
+        &self,
+        job: &JobRef,
+        survey: &Survey,
+        nomad: Option<&NomadSide>,
+    ) -> Result<ConsulSide, Error> {
+        // Without allocations to go by, only the entries themselves can say whose they are.
+        let allocs: BTreeSet<_> = nomad
+            .iter()
+            .flat_map(|nomad| &nomad.allocations)
+            .map(|alloc| &*alloc.id)
+            .collect();
+        Ok(ConsulSide {
+            catalog: self
+                .consul
+                .catalog(survey.names_of(|alloc| allocs.is_empty() || allocs.contains(alloc)))
+                .await?,
+            agents: self.consul.agents().await?,
+            split: self.consul.split(job, Index::default()).await?.0.0,
+            filtered: survey.filtered,
+        })
+    }
+
+    /// Runs the agents' own planner for each node, on what can be seen from here.
+    async fn explain(&self, nomad: &mut NomadSide, consul: &ConsulSide) -> Result<(), Error> {
+        let mut by_node = BTreeMap::<&str, Vec<Allocation>>::new();
+        for alloc in nomad.allocations.iter().filter(|alloc| alloc.is_live()) {
+            by_node
+                .entry(&alloc.node_id)
+                .or_default()
+                .push(alloc.clone());
+        }
+        for agent in &consul.agents {
+            let Some(allocs) = by_node.remove(&*agent.node) else {
+                continue;
+            };
+            for alloc in &allocs {
+                let unexplained = |entry: &Instance| {
+                    entry.failure() == Some("")
+                        && entry.owner().is_some_and(|owner| owner.alloc == alloc.id)
+                };
+                if consul.catalog.values().flatten().any(unexplained)
+                    && alloc
+                        .services
+                        .iter()
+                        .any(|service| service.provider == Provider::Nomad)
+                {
+                    let checks = self
+                        .nomad
+                        .source_checks(&alloc.reference())
+                        .await
+                        .into_iter()
+                        .flatten();
+                    let mut failing = checks.filter(|check| check.health != Health::Passing);
+                    nomad
+                        .check_outputs
+                        .extend(failing.next().map(|check| (alloc.id.clone(), check.output)));
+                }
+            }
+
+            let mut view = View::new();
+            view.node = Fact::Known(
+                self.nomad
+                    .node(&agent.node)
+                    .await
+                    .unwrap_or_else(|_| Node::sketch(&allocs[0])),
+            );
+            let mut local = self
+                .consul
+                .on_node(&agent.consul_node, Index::default())
+                .await?
+                .0;
+            local.retain(|instance| instance.owner().is_none());
+            view.local = Fact::Known(local);
+            view.list(Fact::Known(allocs));
+            let config = Config {
+                scope: agent.scope.clone().unwrap_or_else(Scope::all),
+                prefixes: self.prefixes.clone(),
+            };
+            if let Some(plan) = consider(&self.nomad, &self.consul, &config, &mut view).await? {
+                nomad.absences.extend(plan.absences);
+                nomad.warnings.extend(
+                    plan.problems
+                        .iter()
+                        .map(|problem| format!("service {:?}: {}", problem.service, problem.cause)),
+                );
+            }
+        }
+        nomad.warnings.sort();
+        nomad.warnings.dedup();
+        Ok(())
+    }
+}

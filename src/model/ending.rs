@@ -1,0 +1,30 @@
+//! How a command ends. The names and exit codes are a public contract.
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Ending {
+    Complete,
+    Unchanged,
+    Passed,
+    Failed,
+    Superseded,
+    Error,
+    Timeout,
+    Inconclusive,
+}
+
+impl Ending {
+    pub(crate) fn exit_code(self) -> u8 {
+        match self {
+            Self::Complete | Self::Unchanged | Self::Passed => 0,
+            Self::Failed | Self::Superseded | Self::Error => 1,
+            Self::Timeout | Self::Inconclusive => 4,
+        }
+    }
+}
+
+impl std::fmt::Display for Ending {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.pad(&format!("{self:?}").to_lowercase())
+    }
+}

@@ -1,0 +1,57 @@
+//! An agent's entry for itself. Like the others, it is a stored format.
+
+use std::time::Duration;
+
+use super::{Check, Instance, Probe, Registration, Scope};
+
+const TTL: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Debug)]
+pub(crate) struct Presence {
+    /// Nomad's ID for the node.
+    pub(crate) node: String,
+    pub(crate) consul_node: String,
+    /// `None` when the list was too long to store.
+    pub(crate) scope: Option<Scope>,
+    /// Why the agent is not in sync, if it is not.
+    pub(crate) trouble: Option<String>,
+}
+
+impl Presence {
+    pub(crate) const NAME: &str = "perch-agent";
+
+    /// `unrouted` is the tag that keeps Traefik from routing it.
+    pub(crate) fn registration(node: &str, scope: &Scope, unrouted: String) -> Registration {
+        let meta = [
+            ("perch-format", "1".to_owned()),
+            ("perch-node", node.to_owned()),
+            ("perch-namespaces", scope.to_string()),
+            ("perch-agent-version", env!("CARGO_PKG_VERSION").to_owned()),
+        ];
+        let fitting = meta.into_iter().filter(|(_, value)| value.len() <= 512);
+        Registration {
+            id: format!("{}-{node}", Self::NAME),
+            name: Self::NAME.into(),
+            tags: vec![unrouted],
+            meta: fitting
+                .map(|(key, value)| (key.to_owned(), value))
+                .collect(),
+            checks: vec![Check::new("in sync with Nomad and Consul", Probe::Ttl, TTL)],
+            ..Registration::default()
+        }
+    }
+
+    pub(crate) fn from_instance(instance: &Instance) -> Option<Self> {
+        let grants = |list: &String| list.split(',').map(|grant| grant.parse().ok()).collect();
+        Some(Self {
+            node: instance.meta.get("perch-node")?.clone(),
+            consul_node: instance.node.clone(),
+            scope: instance
+                .meta
+                .get("perch-namespaces")
+                .and_then(grants)
+                .map(Scope),
+            trouble: instance.failure().map(str::to_owned),
+        })
+    }
+}

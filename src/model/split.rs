@@ -1,0 +1,157 @@
+//! What Consul holds about a split: on each canary's entry, and under the job's key. Both are
+//! stored formats.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Header, JobRef, Meta, Share};
+
+const FORMAT: u64 = 1;
+
+/// What a canary's entry says about the traffic that it may take from promoted instances.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Candidacy {
+    pub(crate) deployment: String,
+    pub(crate) stable_name: String,
+    /// `perch_share`.
+    pub(crate) share: Share,
+    pub(crate) preview: Option<Header>,
+    /// The ports and schemes that the job's Traefik tags give this instance, as `key=value` words.
+    pub(crate) servers: String,
+}
+
+impl Candidacy {
+    pub(crate) fn from_meta(meta: &Meta) -> Option<Self> {
+        Some(Self {
+            deployment: meta.get("perch-deployment")?.clone(),
+            stable_name: meta.get("perch-stable-name")?.clone(),
+            share: meta.get("perch-share")?.parse().ok()?,
+            preview: meta
+                .get("perch-preview")
+                .and_then(|header| header.parse().ok()),
+            servers: meta.get("perch-servers").cloned().unwrap_or_default(),
+        })
+    }
+
+    pub(crate) fn to_meta(&self) -> Meta {
+        let preview = self
+            .preview
+            .as_ref()
+            .map(|Header { name, value }| format!("{name}: {value}"));
+        let pairs = [
+            ("perch-deployment", self.deployment.clone()),
+            ("perch-stable-name", self.stable_name.clone()),
+            ("perch-share", self.share.to_string()),
+            ("perch-preview", preview.unwrap_or_default()),
+            ("perch-servers", self.servers.clone()),
+        ];
+        let set = pairs.into_iter().filter(|(_, value)| !value.is_empty());
+        set.map(|(key, value)| (key.to_owned(), value)).collect()
+    }
+}
+
+/// A share that a command set for one deployment.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Split {
+    format: u64,
+    pub(crate) deployment: String,
+    pub(crate) share: Share,
+}
+
+impl Split {
+    pub(crate) fn new(deployment: &str, share: Share) -> Self {
+        Self {
+            format: FORMAT,
+            deployment: deployment.to_owned(),
+            share,
+        }
+    }
+}
+
+/// The contents of a job's key.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) enum StoredSplit {
+    #[default]
+    Absent,
+    Valid(Split),
+    /// With a sentence that says why, and what to do.
+    Unreadable(String),
+}
+
+impl StoredSplit {
+    pub(crate) const PREFIX: &str = "perch/v1/share/";
+
+    pub(crate) fn key(job: &JobRef) -> String {
+        format!("{}{}/{}", Self::PREFIX, job.namespace, job.id)
+    }
+
+    pub(crate) fn parse(key: &str, value: &[u8]) -> Self {
+        #[derive(Deserialize)]
+        struct Versioned {
+            format: u64,
+        }
+        let value = value.strip_prefix("\u{feff}".as_bytes()).unwrap_or(value);
+        match (serde_json::from_slice(value), serde_json::from_slice(value)) {
+            (Ok(Versioned { format }), _) if format != FORMAT => Self::Unreadable(format!(
+                "the Consul key {key} has format {format}, and this perch knows format {FORMAT}; upgrade perch"
+            )),
+            (_, Ok(split)) => Self::Valid(split),
+            (_, Err(error)) => Self::Unreadable(format!(
+                "the Consul key {key} is malformed ({error}); delete it to return to perch_share"
+            )),
+        }
+    }
+
+    /// What was set for `deployment`. A split never carries over to another one.
+    pub(crate) fn of(&self, deployment: &str) -> Result<Option<&Split>, &str> {
+        match self {
+            Self::Unreadable(why) => Err(why),
+            Self::Valid(split) if split.deployment == deployment => Ok(Some(split)),
+            _ => Ok(None),
+        }
+    }
+
+    pub(crate) fn share_of(&self, canary: &Candidacy) -> Result<Share, &str> {
+        Ok(self
+            .of(&canary.deployment)?
+            .map_or(canary.share, |split| split.share))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse(value: &str) -> StoredSplit {
+        StoredSplit::parse("key", value.as_bytes())
+    }
+
+    #[test]
+    fn format_1_is_what_it_was() {
+        let text = r#"{"format":1,"deployment":"d","share":0.07}"#;
+        let split = Split::new("d", "0.07".parse().unwrap());
+        assert_eq!(serde_json::to_string(&split).unwrap(), text);
+        assert_eq!(
+            parse(&format!("\u{feff} {text}\r\n")),
+            StoredSplit::Valid(split)
+        );
+    }
+
+    #[test]
+    fn a_split_belongs_to_one_deployment() {
+        let stored = parse(r#"{"format":1,"deployment":"d","share":50,"added-later":true}"#);
+        assert_eq!(stored.of("d").unwrap().unwrap().share.to_string(), "50");
+        assert_eq!(stored.of("next"), Ok(None));
+    }
+
+    #[test]
+    fn anything_else_is_unreadable_and_says_why() {
+        for (value, why) in [
+            ("", "malformed"),
+            ("10", "malformed"),
+            (r#"{"format":1,"deployment":"d","share":150}"#, "0 to 100"),
+            (r#"{"format":2,"steps":[]}"#, "upgrade perch"),
+        ] {
+            assert!(parse(value).of("d").unwrap_err().contains(why), "{value}");
+        }
+    }
+}

@@ -1,0 +1,159 @@
+//! Setting a job's share, and seeing the load balancers apply it.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use anyhow::{anyhow, bail};
+use serde::Serialize;
+
+use crate::consul::Consul;
+use crate::http::Index;
+use crate::model::{JobRef, Share, Split, StoredSplit};
+use crate::routing::traefik::Weighted;
+use crate::routing::{Catalog, Pool, Prefixes};
+use crate::traefik::Traefik;
+
+const POLL: Duration = Duration::from_millis(20);
+
+pub(crate) struct Traffic {
+    pub(crate) consul: Consul,
+    pub(crate) prefixes: Prefixes,
+    pub(crate) traefik: Option<Traefik>,
+}
+
+/// One of a job's stable names, as routing sees it.
+#[derive(Serialize)]
+pub(crate) struct Service {
+    pub(crate) name: String,
+    /// The load balancers that send it requests by share.
+    pub(crate) routed_by: Vec<&'static str>,
+    pub(crate) passing_canaries: usize,
+    /// `perch_share`, if it has canaries.
+    #[serde(skip)]
+    pub(crate) starting_share: Option<Share>,
+}
+
+impl Traffic {
+    /// Every name under which one of `allocs` has an entry.
+    pub(crate) async fn catalog(&self, allocs: &BTreeSet<&str>) -> anyhow::Result<Catalog> {
+        let (survey, _) = self.consul.survey(Index::default()).await?;
+        Ok(self
+            .consul
+            .catalog(survey.names_of(|alloc| allocs.contains(alloc)))
+            .await?)
+    }
+
+    pub(crate) async fn services(&self, catalog: &Catalog) -> anyhow::Result<Vec<Service>> {
+        let mut services = Vec::new();
+        for pool in Pool::all(catalog) {
+            let mut routed_by = pool.routed_by(&self.prefixes);
+            if let Some(traefik) = self
+                .traefik
+                .as_ref()
+                .filter(|_| !routed_by.contains(&"Traefik"))
+            {
+                for weighted in Weighted::of(&pool, &self.prefixes.traefik) {
+                    if traefik
+                        .applied(&weighted)
+                        .await?
+                        .is_some_and(|applied| applied.used)
+                    {
+                        routed_by.insert(0, "Traefik");
+                        break;
+                    }
+                }
+            }
+            services.push(Service {
+                name: pool.name.to_owned(),
+                routed_by,
+                passing_canaries: pool
+                    .canaries
+                    .iter()
+                    .flat_map(|canaries| canaries.passing())
+                    .count(),
+                starting_share: pool.canaries.map(|canaries| canaries.candidacy.share),
+            });
+        }
+        Ok(services)
+    }
+
+    /// Fails unless a share would move some of `job`'s traffic.
+    pub(crate) fn require_routing(job: &JobRef, services: &[Service]) -> anyhow::Result<()> {
+        match services {
+            [] => bail!("{job} has no promoted perch instance in Consul; `perch status` tells why"),
+            [Service { name, .. }, ..]
+                if services.iter().all(|service| service.routed_by.is_empty()) =>
+            {
+                bail!(
+                    "nothing routes {name} by share: no Traefik router in its tags has `service={name}@file`, and it \
+                 has no Fabio route; add one, or pass --traefik-api if the router is defined elsewhere"
+                )
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Returns what was set for the same deployment before.
+    pub(crate) async fn set(&self, job: &JobRef, split: &Split) -> anyhow::Result<Option<Split>> {
+        let ((stored, revision), _) = self.consul.split(job, Index::default()).await?;
+        let before = stored
+            .of(&split.deployment)
+            .map_err(|why| anyhow!("{why}"))?;
+        if before != Some(split) && !self.consul.set_split(job, split, revision).await? {
+            bail!(
+                "someone else changed the share of {job} at the same moment; see `perch status`, then try again"
+            );
+        }
+        Ok(before.cloned())
+    }
+
+    /// Waits until Fabio's weights are in the catalog, and Traefik runs its own if it can be asked.
+    /// Keeps `lacking` up to date, for a caller that gives up.
+    pub(crate) async fn confirm(&self, catalog: &Catalog, split: &Split, lacking: &mut String) {
+        let stored = StoredSplit::Valid(split.clone());
+        loop {
+            match self.check(catalog.keys().cloned().collect(), &stored).await {
+                Ok(()) => return,
+                Err(error) => *lacking = format!("{error:#}"),
+            }
+            tokio::time::sleep(POLL).await;
+        }
+    }
+
+    async fn check(&self, names: Vec<String>, stored: &StoredSplit) -> anyhow::Result<()> {
+        for pool in Pool::all(&self.consul.catalog(names).await?) {
+            let (name, wanted) = (
+                pool.name,
+                pool.effective_share(stored)
+                    .map_err(|why| anyhow!("{why}"))?,
+            );
+            let weights = pool.fabio_share(&self.prefixes);
+            if pool.is_routed_by_fabio(&self.prefixes) && weights != wanted {
+                bail!(
+                    "the Fabio weights of {name} add up to {weights}%; check the agents on the canaries' nodes"
+                );
+            }
+            let Some(traefik) = &self.traefik else {
+                continue;
+            };
+            for weighted in Weighted::of(&pool, &self.prefixes.traefik) {
+                match traefik.applied(&weighted).await? {
+                    Some(applied) if applied.used && applied.share != wanted => {
+                        bail!(
+                            "Traefik still gives the canaries of {name} {}%; check that `perch traefik` runs",
+                            applied.share
+                        )
+                    }
+                    None if weighted.is_routed() => {
+                        bail!(
+                            "Traefik has no service {}@file; check that its file provider reads the file of `perch traefik`",
+                            weighted.name
+                        )
+                    }
+                    _ => {}
+                }
+            }
+        }
+        Ok(())
+    }
+}

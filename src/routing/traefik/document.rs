@@ -1,0 +1,71 @@
+//! The file's text: JSON, which is also YAML, below a comment.
+
+use std::fmt::{self, Write};
+
+use serde_json::{Value, json};
+
+use crate::model::Share;
+
+const HEADING: &str = "# Written by perch traefik. Changes are overwritten.\n";
+
+#[derive(Debug, PartialEq)]
+pub(crate) struct Document(pub(super) Value);
+
+impl Document {
+    pub(crate) fn empty() -> Self {
+        Self(json!({}))
+    }
+
+    /// `None` if the text is somebody else's.
+    pub(crate) fn parse(text: &str) -> Option<Self> {
+        let text = text.trim_start_matches('\u{feff}').trim_start();
+        if text.is_empty() {
+            return Some(Self::empty());
+        }
+        let body = text.strip_prefix(HEADING.trim_end())?;
+        Some(serde_json::from_str(body).map_or_else(|_| Self::empty(), Self))
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        *self == Self::empty()
+    }
+
+    pub(super) fn share(&self, protocol: &str, service: &str) -> Share {
+        Self::share_in(&self.0[protocol]["services"][service])
+    }
+
+    /// The canaries' share in a weighted service, from the file or from Traefik's API.
+    pub(crate) fn share_in(service: &Value) -> Share {
+        let (mut stable, mut canary) = (0, 0);
+        for child in service["weighted"]["services"]
+            .as_array()
+            .into_iter()
+            .flatten()
+        {
+            let from_catalog = child["name"]
+                .as_str()
+                .is_some_and(|name| name.ends_with("@consulcatalog"));
+            *(if from_catalog {
+                &mut stable
+            } else {
+                &mut canary
+            }) = child["weight"].as_u64().unwrap_or(0);
+        }
+        Share::from_weights(stable, canary)
+    }
+}
+
+impl fmt::Display for Document {
+    /// Traefik runs the file as a Go template before it parses it, so no `{{` may appear. YAML
+    /// forbids some characters that JSON allows. Both can occur only inside strings.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(HEADING)?;
+        for c in format!("{:#}\n", self.0).replace("{{", "{\\u007b").chars() {
+            match c {
+                '\u{7f}'..='\u{ffff}' => write!(f, "\\u{:04x}", u32::from(c))?,
+                _ => f.write_char(c)?,
+            }
+        }
+        Ok(())
+    }
+}

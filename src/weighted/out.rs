@@ -1,0 +1,72 @@
+//! The file that Traefik reads.
+
+use std::fs::{self, Permissions};
+use std::io::{ErrorKind, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, ensure};
+
+use crate::routing::traefik::Document;
+
+pub(crate) struct Out(PathBuf);
+
+impl Out {
+    /// Creates the directory, and refuses a file that perch did not write.
+    pub(crate) fn open(path: &Path) -> anyhow::Result<Self> {
+        let extension = path.extension().unwrap_or_default().to_ascii_lowercase();
+        ensure!(
+            extension == "yml" || extension == "yaml",
+            "{} must end in .yml or .yaml for Traefik to read it",
+            path.display()
+        );
+        let out = Self(std::path::absolute(path)?);
+        fs::create_dir_all(out.directory())
+            .with_context(|| format!("cannot create {}", out.directory().display()))?;
+        out.read()?;
+        Ok(out)
+    }
+
+    pub(super) fn path(&self) -> &Path {
+        &self.0
+    }
+
+    pub(super) fn read(&self) -> anyhow::Result<Document> {
+        Document::parse(&String::from_utf8_lossy(&self.bytes()?)).with_context(|| {
+            format!("{} was not written by perch, which would replace all of it; give --out a file of its own", self.0.display())
+        })
+    }
+
+    /// Puts `text` in place in one step. Returns false if it is there already.
+    pub(super) fn replace(&self, text: &str) -> anyhow::Result<bool> {
+        if self.bytes()? == text.as_bytes() {
+            return Ok(false);
+        }
+        let write = || {
+            // Traefik reads only files with an extension that it knows.
+            let mut draft = tempfile::Builder::new()
+                .prefix(".perch-")
+                .suffix(".tmp")
+                .tempfile_in(self.directory())?;
+            draft.write_all(text.as_bytes())?;
+            let mode = fs::metadata(&self.0)
+                .map_or(Permissions::from_mode(0o644), |old| old.permissions());
+            draft.as_file().set_permissions(mode)?;
+            draft.as_file().sync_all()?;
+            draft.persist(&self.0).map_err(|failed| failed.error)
+        };
+        write().with_context(|| format!("cannot write {}", self.0.display()))?;
+        Ok(true)
+    }
+
+    fn bytes(&self) -> anyhow::Result<Vec<u8>> {
+        match fs::read(&self.0) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(Vec::new()),
+            read => read.with_context(|| format!("cannot read {}", self.0.display())),
+        }
+    }
+
+    fn directory(&self) -> &Path {
+        self.0.parent().unwrap_or(Path::new("/"))
+    }
+}

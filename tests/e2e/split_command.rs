@@ -1,0 +1,95 @@
+//! What `perch split` answers.
+
+use harness::wait_until;
+
+use crate::stage::Stage;
+
+#[test]
+fn it_says_what_changed_and_bad_input_changes_nothing() {
+    let stage = Stage::shared("splitting");
+    let split = |args: &[&str]| stage.run(&[&["split", "splitting"], args].concat());
+    split(&["10", "--json"])
+        .exits(1)
+        .says("Nomad has no job \"splitting\"")
+        .result("error");
+    stage.canary_release(&stage.job().by_share());
+
+    let json = split(&["100%", "--json", "--traefik-api", &stage.traefik.api])
+        .exits(0)
+        .result("complete");
+    assert_eq!([&json["previous_share"], &json["share"]], [0, 100]);
+    assert_eq!(
+        json["deployment_id"],
+        stage.nomad.deployment("splitting")["ID"]
+    );
+    assert_eq!(stage.route().sample(20).count("v2"), 20);
+    split(&["100"]).exits(0).says("was 100% already");
+
+    let key = "kv/perch/v1/share/default/splitting";
+    let stored = stage.consul.get(key);
+    split(&["150"]).exits(2).says("from 0 to 100");
+    split(&["-5"]).exits(2).says("from 0 to 100");
+    split(&["10,5"])
+        .exits(2)
+        .says("write decimals with a point");
+    split(&["10", "--deployment", "0000aaaa", "--json"])
+        .exits(1)
+        .result("superseded");
+    assert_eq!(stage.consul.get(key), stored);
+
+    for (value, cause) in [
+        ("{oops", "is malformed"),
+        (r#"{"format":2}"#, "upgrade perch"),
+    ] {
+        stage.consul.put(key, value);
+        split(&["10"]).exits(1).says(cause);
+        stage.run(&["status", "splitting"]).says(cause);
+        wait_until("the warning", || {
+            stage.sandbox.log("perch-traefik").contains(cause)
+        });
+        stage.await_traefik_reload();
+        assert_eq!(stage.route().sample(20).count("v2"), 20);
+    }
+}
+
+#[test]
+fn it_fails_without_a_canary_or_a_route_by_share() {
+    let stage = Stage::shared("unsplit");
+    stage.nomad.deploy(&stage.job());
+    stage
+        .run(&["split", "unsplit", "10"])
+        .exits(1)
+        .says("has no canary deployment");
+    stage.canary_release(&stage.job());
+    for api in [&[][..], &["--traefik-api", &stage.traefik.api]] {
+        stage
+            .run(&[&["split", "unsplit", "10"], api].concat())
+            .exits(1)
+            .says("`service=unsplit@file`");
+    }
+    stage.run(&["split", "unsplit", "0"]).exits(0);
+    stage
+        .run(&["split", "unsplit", "10", "--force"])
+        .exits(0)
+        .says("unsplit: not routed by share");
+}
+
+#[test]
+fn it_times_out_when_traefik_does_not_apply_the_share() {
+    let stage = Stage::private("web");
+    stage.canary_release(&stage.job().by_share());
+    stage.kill("perch-traefik");
+    let run = stage.run(&[
+        "split",
+        "web",
+        "10",
+        "--traefik-api",
+        &stage.traefik.api,
+        "--timeout",
+        "3s",
+        "--json",
+    ]);
+    run.exits(4)
+        .says("check that `perch traefik` runs")
+        .result("timeout");
+}

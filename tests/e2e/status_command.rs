@@ -1,0 +1,121 @@
+//! What `perch status` shows.
+
+use harness::job::{Job, service};
+use harness::wait_for;
+use serde_json::{Value, json};
+
+use crate::stage::Stage;
+
+#[test]
+fn it_shows_both_sides_and_then_consuls_alone() {
+    let stage = Stage::private("web");
+    let canary = stage.canary_release(&stage.job().by_share().on("a"));
+    stage.split("12.5");
+    let json = stage
+        .run(&["status", "web", "--json"])
+        .exits(0)
+        .result("complete");
+    let job = &json["jobs"][0];
+    assert_eq!(job["deployment"]["id"], stage.nomad.deployment("web")["ID"]);
+    assert_eq!(
+        job["services"],
+        json!([{ "name": "web", "requested_share": 12.5, "effective_share": 12.5, "routed_by": ["Traefik", "Fabio"] }])
+    );
+    assert_eq!(
+        job["instances"][1],
+        json!({
+            "alloc_id": canary.alloc(), "service": "web", "role": "canary", "version": 1, "node": "a", "consul_name": "web-canary",
+            "address": format!("127.0.0.1:{}", canary.port), "health": "passing", "stopped": false, "problem": null,
+        })
+    );
+    for args in [
+        &["status", "--json"][..],
+        &["status", "--service", "WEB-canary", "--json"],
+    ] {
+        assert_eq!(stage.run(args).result("complete"), json);
+    }
+    stage
+        .run(&["status", "nope"])
+        .exits(1)
+        .says("Nomad has no job \"nope\"");
+
+    let mut watch = stage.perch("server");
+    watch.args(["status", "web", "--watch"]);
+    stage.launch("watch", watch).unwrap();
+    let shows = |text: &str| {
+        wait_for(
+            text,
+            || stage.sandbox.log("watch"),
+            |log| log.contains(text),
+        )
+    };
+    shows("12.5% requested, 12.5% effective");
+    canary.control("sick");
+    shows("12.5% requested, 0% effective");
+    shows("503 Service Unavailable");
+
+    stage.kill("nomad-server");
+    stage
+        .run(&["status", "web"])
+        .exits(0)
+        .says("showing Consul's side only")
+        .says("web-canary");
+}
+
+#[test]
+fn it_names_the_first_broken_link() {
+    let stage = Stage::private("web");
+    stage.kill("perch-b");
+    let job = Job::new("plain").meta("perch", "false").on("a");
+    let job = job
+        .add_group("bad", "bad")
+        .meta("perch_grace", "soon")
+        .on("a");
+    let job = job.add_group("orphan", "orphan").on("b");
+    let job = job
+        .add_group("slow", "slow")
+        .env("BOOT_MS", "600000")
+        .on("a");
+    let job = job.add_group("later", "unused").on("a").group(|group| {
+        let mut task = group["Tasks"][0].clone();
+        (task["Name"], task["Lifecycle"], task["Services"]) = (
+            json!("after"),
+            json!({ "Hook": "poststop" }),
+            json!([service("later")]),
+        );
+        group["Tasks"].as_array_mut().unwrap().push(task);
+        group["Services"] = json!([]);
+    });
+    stage.nomad.submit(&job);
+    stage
+        .nomad
+        .in_namespace("other")
+        .submit(&Job::new("plain").on("a"));
+
+    let links = |args: &[&str]| {
+        let json = stage
+            .run(&[&["status", "plain", "--json"], args].concat())
+            .result("complete");
+        let rows = json["jobs"][0]["instances"].as_array().unwrap().iter();
+        Value::from_iter(rows.map(|row| {
+            (
+                row["service"].as_str().unwrap(),
+                row["problem"]["link"].clone(),
+            )
+        }))
+    };
+    let expected = json!({ "plain": "not_opted_in", "bad": "bad_setting", "orphan": "no_agent", "slow": "failing_check", "later": "no_source" });
+    wait_for("each link", || links(&[]), |links| *links == expected);
+    wait_for(
+        "the other namespace",
+        || links(&["--namespace", "other"]),
+        |links| *links == json!({ "plain": "namespace_not_served" }),
+    );
+    let text = wait_for(
+        "the check's output",
+        || stage.run(&["status", "plain"]),
+        |run| run.stdout.contains("connection refused"),
+    );
+    text.says("\"soon\" is not a duration")
+        .says("to fix: add perch = \"true\"");
+}

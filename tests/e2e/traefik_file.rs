@@ -1,0 +1,224 @@
+//! What `perch traefik` writes, and when.
+
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+
+use harness::balancers::Traefik;
+use harness::job::Job;
+use harness::load::Route;
+use harness::programs::TRAEFIK_2;
+use harness::{http, wait_for, wait_until};
+use serde_json::{Value, json};
+
+use crate::stage::Stage;
+
+fn with_header(route: &Route, name: &str, value: &str) -> Route {
+    let headers = route
+        .headers
+        .iter()
+        .cloned()
+        .chain([(name.into(), value.into())])
+        .collect();
+    Route {
+        headers,
+        ..route.clone()
+    }
+}
+
+/// A preview, a sticky service with options, and a TCP service, beside a job with hostile tags.
+fn serves_every_kind(stage: &Stage, traefik: &Traefik) {
+    let option = |service: &str, option: &str| {
+        format!("traefik.http.services.{service}.loadbalancer.{option}")
+    };
+    let hostile = Job::new("hostile")
+        .by_share()
+        .meta("perch_share", "50")
+        .meta("perch_preview_header", "X-A: {{ .Oops }} \"`\\");
+    let hostile = hostile
+        .tag(&option("hostile", "sticky.cookie.name={{ fail \u{2028}"))
+        .tag(&option("hostile", "novel=1"));
+    let hostile = hostile
+        .tag(&option("hostile", "healthcheck.interval=soon"))
+        .tag(&option("hostile", "sticky.cookie.maxage=5"));
+    let job = stage
+        .job()
+        .by_share()
+        .meta("perch_preview_header", "X-Canary: {{yes}}");
+    let job = job
+        .tag("traefik.http.middlewares.door.basicauth.users=a:{SHA}hvfkN/qlp/zhXR3cuerq6jd2Z7g=");
+    let job = job
+        .tag("traefik.http.routers.web.middlewares=door")
+        .tag("traefik.http.routers.web.priority=5000");
+    let job = job.tag("traefik.http.routers.web.entrypoints=web");
+
+    let job = job
+        .add_group("sticky", "sticky")
+        .by_share()
+        .tag(&option("pool", "sticky.cookie.name=seat"));
+    let job = job
+        .tag(&option("pool", "server.port=${NOMAD_HOST_PORT_http}"))
+        .tag(&option("pool", "passhostheader=false"));
+    let job = job
+        .tag(&option("pool", "healthcheck.path=/health"))
+        .tag(&option("pool", "healthcheck.timeout=20s"));
+    let job = job.add_group("raw", "raw").service(|service| {
+        let tags = ["rule=HostSNI(`*`)", "entrypoints=tcp", "service=raw@file"];
+        service["Tags"] = json!(tags.map(|tag| format!("traefik.tcp.routers.raw.{tag}")));
+    });
+    for job in [&hostile, &job] {
+        stage.nomad.deploy(job);
+        stage.nomad.deploy_canaries(&job.version("v2"));
+    }
+    let ready = |text: &String| {
+        ["hostile", "web", "sticky", "raw"]
+            .iter()
+            .all(|name| text.contains(&format!("\"{name}-canary\": {{")))
+    };
+    wait_for(
+        "every canary in the file",
+        || fs::read_to_string(&traefik.file).unwrap(),
+        ready,
+    );
+
+    let open = Route::new(&traefik.web, "web");
+    let plain = with_header(&open, "Authorization", "Basic YTph");
+    with_header(&plain, "X-Canary", "{{yes}}").await_only("v2");
+    assert_eq!(plain.sample(100).count("v1"), 100);
+    assert_eq!(
+        with_header(&plain, "X-Canary", "no").request().unwrap(),
+        "v1"
+    );
+    assert_eq!(
+        with_header(&open, "X-Canary", "{{yes}}")
+            .request()
+            .unwrap_err(),
+        "401 Unauthorized"
+    );
+
+    stage
+        .run(&["split", "web", "50", "--traefik-api", &traefik.api])
+        .exits(0);
+    let raw = with_header(&Route::new(&traefik.tcp, "raw"), "Connection", "close");
+    wait_for(
+        "both sides over TCP",
+        || raw.sample(40),
+        |tally| tally.count("v1") == 20 && tally.count("v2") == 20,
+    );
+
+    let sticky = Route::new(&traefik.web, "sticky");
+    let mut sides = Vec::new();
+    for _ in 0..6 {
+        let response = http()
+            .get(&sticky.url)
+            .header("Host", &sticky.host)
+            .send()
+            .unwrap();
+        let cookies = response.headers().get_all("set-cookie").iter();
+        let cookies: Vec<_> = cookies
+            .map(|cookie| cookie.to_str().unwrap().split(';').next().unwrap())
+            .collect();
+        let side = response.headers()["x-version"].to_str().unwrap();
+        assert_eq!(
+            with_header(&sticky, "Cookie", &cookies.join("; "))
+                .sample(10)
+                .count(side),
+            10
+        );
+        sides.push(side.to_owned());
+    }
+    assert!(sides.contains(&"v1".into()) && sides.contains(&"v2".into()));
+    let child: Value = http()
+        .get(format!(
+            "{}/api/http/services/sticky-canary@file",
+            traefik.api
+        ))
+        .send()
+        .unwrap()
+        .json()
+        .unwrap();
+    assert_eq!(child["loadBalancer"]["passHostHeader"], false);
+    assert_eq!(child["loadBalancer"]["healthCheck"]["path"], "/health");
+}
+
+#[test]
+fn traefik_3_takes_previews_sticky_and_tcp_services() {
+    let stage = Stage::private("web");
+    serves_every_kind(&stage, &stage.traefik);
+    let warnings = stage
+        .agent_log("traefik")
+        .into_iter()
+        .filter(|line| line["message"] == "bad service");
+    assert_eq!(
+        warnings
+            .map(|line| line["service"].clone())
+            .collect::<Vec<_>>(),
+        ["hostile", "hostile"]
+    );
+}
+
+#[test]
+fn so_does_traefik_2() {
+    let stage = Stage::private("web");
+    serves_every_kind(
+        &stage,
+        &stage.launch_traefik("second", TRAEFIK_2, true).unwrap(),
+    );
+}
+
+#[test]
+fn the_file_changes_only_when_routing_does_and_stands_while_consul_is_away() {
+    let stage = Stage::private("web");
+    stage.canary_release(&stage.job().by_share());
+    stage.split("10");
+    let file = &stage.traefik.file;
+    let identity = || {
+        fs::metadata(file)
+            .map(|meta| (meta.ino(), meta.mtime(), meta.mtime_nsec()))
+            .unwrap()
+    };
+    let (before, text) = (identity(), fs::read_to_string(file).unwrap());
+    let logged = |message: &str| {
+        stage
+            .agent_log("traefik")
+            .iter()
+            .filter(|line| line["message"] == message)
+            .count()
+    };
+
+    stage.restart("perch-traefik").unwrap();
+    wait_until("the restart", || logged("starting") == 2);
+    stage.await_traefik_reload();
+    stage.kill("consul-server");
+    wait_until("the outage", || {
+        logged("cannot watch Consul's catalog; retrying") == 1
+    });
+    assert_eq!(identity(), before);
+
+    fs::remove_file(file).unwrap();
+    wait_for(
+        "the file's return",
+        || fs::read_to_string(file).ok(),
+        |now| now.as_ref() == Some(&text),
+    );
+    stage.restart("consul-server").unwrap();
+    wait_until("the recovery", || {
+        logged("can watch Consul's catalog again") == 1
+    });
+    stage.split("20");
+    assert_eq!(fs::read_dir(file.parent().unwrap()).unwrap().count(), 1);
+}
+
+#[test]
+fn a_file_that_is_not_perchs_is_not_overwritten() {
+    let stage = Stage::shared("foreign-file");
+    let theirs = stage.sandbox.write("theirs.yml", "http: {}\n");
+    stage
+        .run(&["traefik", "--out", theirs.to_str().unwrap()])
+        .exits(1)
+        .says("was not written by perch");
+    assert_eq!(fs::read_to_string(theirs).unwrap(), "http: {}\n");
+    stage
+        .run(&["traefik", "--out", "perch.toml"])
+        .exits(1)
+        .says("must end in .yml");
+}

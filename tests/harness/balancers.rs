@@ -1,0 +1,101 @@
+//! Load balancers in front of a cluster.
+
+use std::path::PathBuf;
+
+use anyhow::Context;
+use serde_json::{Value, json};
+
+use crate::cluster::{Cluster, url};
+use crate::config::local;
+use crate::programs::{self, Program};
+use crate::repository;
+
+/// A Traefik with its default throttle of 2 s, and `perch traefik` beside it as `perch-<name>`.
+#[derive(Clone, Default)]
+pub struct Traefik {
+    /// URLs of the entry points `web`, `secure` and `tcp`.
+    pub web: String,
+    pub secure: String,
+    pub tcp: String,
+    /// Also serves `/metrics`.
+    pub api: String,
+    pub file: PathBuf,
+}
+
+impl Cluster {
+    /// Without `watch`, Traefik polls Consul every 15 s.
+    pub fn launch_traefik(
+        &self,
+        name: &str,
+        program: Program,
+        watch: bool,
+    ) -> anyhow::Result<Traefik> {
+        let [web, secure, tcp, api] = [(); 4].map(|()| self.port());
+        let directory = self.sandbox.dir().join(name);
+        std::fs::create_dir(&directory)?;
+        let mut traefik = self.sandbox.command(program.locate()?);
+        for (entry_point, port) in [
+            ("web", web),
+            ("secure", secure),
+            ("tcp", tcp),
+            ("traefik", api),
+        ] {
+            traefik.arg(format!(
+                "--entrypoints.{entry_point}.address={}",
+                local(port)
+            ));
+        }
+        traefik.args([
+            "--global.checknewversion=false",
+            "--global.sendanonymoususage=false",
+            "--api.insecure=true",
+            "--metrics.prometheus=true",
+            &format!(
+                "--providers.consulcatalog.endpoint.address={}",
+                self.consul.url
+            ),
+            &format!("--providers.consulcatalog.watch={watch}"),
+            &format!("--providers.file.directory={}", directory.display()),
+        ]);
+        self.launch(name, traefik)?;
+        let version = self.ready(name, api, "api/version", Value::is_object)?;
+
+        let file = directory.join("perch.yml");
+        let mut perch = self.perch("server");
+        let version = version["Version"]
+            .as_str()
+            .filter(|version| *version != "dev")
+            .unwrap_or(program.version);
+        perch
+            .args([
+                "traefik",
+                "--log-format",
+                "json",
+                "--traefik-version",
+                version,
+                "--out",
+            ])
+            .arg(&file);
+        self.launch(&format!("perch-{name}"), perch)?;
+        Ok(Traefik {
+            web: url(web),
+            secure: url(secure).replace("http", "https"),
+            tcp: url(tcp),
+            api: url(api),
+            file,
+        })
+    }
+
+    /// Runs the Fabio job in `deploy/`, and returns the URL of its proxy.
+    pub fn run_fabio_job(&self) -> anyhow::Result<String> {
+        let fabio = programs::selected("fabio")?.context("PERCH_TEST_FABIO is not set")?;
+        let (proxy, ui) = (self.port(), self.port());
+        let variables = json!({ "fabio": fabio, "consul_addr": "${meta.consul}", "port": proxy, "ui_port": ui });
+        self.nomad.deploy(
+            &self
+                .nomad
+                .parse(&repository("deploy/fabio.nomad.hcl"), &variables),
+        );
+        Ok(url(proxy))
+    }
+}

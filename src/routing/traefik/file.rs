@@ -103,9 +103,10 @@ fn child_name(service: &Weighted, pool: &str, taken: &BTreeSet<String>) -> Strin
 
 fn weighted(service: &Weighted, child: &str, share: Share) -> Value {
     let (rest, own) = share.weights();
+    // Traefik 2 would look for an unqualified TCP child in the provider of the router.
     let children = [
         (format!("{}@consulcatalog", service.stable), rest),
-        (child.to_owned(), own),
+        (format!("{child}@file"), own),
     ];
     let children = children.into_iter().filter(|&(_, weight)| weight > 0);
     json!({ "services": children.map(|(name, weight)| json!({ "name": name, "weight": weight })).collect::<Value>() })

@@ -132,7 +132,7 @@ fn the_canary_child_has_productions_options_and_its_own_port() {
         file(&catalog)["http"]["services"],
         json!({
             "web": { "weighted": {
-                "services": [{ "name": "shop@consulcatalog", "weight": 1 }, { "name": "web-canary", "weight": 1 }],
+                "services": [{ "name": "shop@consulcatalog", "weight": 1 }, { "name": "web-canary@file", "weight": 1 }],
                 "sticky": { "cookie": { "name": "perch_web", "secure": true } },
                 "healthCheck": {},
             } },

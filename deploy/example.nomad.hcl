@@ -11,6 +11,11 @@ variable "version" {
   type = string
 }
 
+variable "env" {
+  type    = map(string)
+  default = {}
+}
+
 job "web" {
   group "app" {
     count = 2
@@ -51,8 +56,9 @@ job "web" {
       ]
 
       meta {
-        perch   = "true"
-        version = var.version
+        perch                = "true"
+        perch_preview_header = "X-Canary: yes"
+        version              = var.version
       }
 
       check {
@@ -70,9 +76,7 @@ job "web" {
         command = var.command
       }
 
-      env {
-        VERSION = var.version
-      }
+      env = merge(var.env, { VERSION = var.version })
 
       resources {
         cpu    = 50

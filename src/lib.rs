@@ -6,7 +6,8 @@
 //! - `routing`: what Traefik's and Fabio's tags mean, which of them an entry may carry, and
 //!   Traefik's file of weighted services.
 //! - `reconcile`: from what is known of Nomad and Consul to a plan of writes.
-//! - `diagnose`: why an instance is missing or failing.
+//! - `rollout`: from the state of a deployment to the next step.
+//! - `diagnose`: what would drop traffic, and why an instance is missing or failing.
 //!
 //! Clients, which try once and keep their wire types to themselves:
 //!
@@ -16,7 +17,7 @@
 //!
 //! - `agent`: keeps one node's entries.
 //! - `weighted`: keeps Traefik's file.
-//! - `release`: sets a share and confirms it.
+//! - `release`: submits a job from a `jobfile`, follows it, and sets its share.
 //! - `inspect`: gathers what `diagnose` needs.
 //! - `verify`: sends requests and tests their split.
 //!
@@ -28,9 +29,11 @@ mod consul;
 mod diagnose;
 mod http;
 mod inspect;
+mod jobfile;
 mod model;
 mod nomad;
 mod reconcile;
+mod rollout;
 
 mod release;
 mod routing;

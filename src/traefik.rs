@@ -23,6 +23,7 @@ pub(crate) struct Applied {
     pub(crate) share: Share,
     /// Whether any router leads to it.
     pub(crate) used: bool,
+    pub(crate) has_canaries: bool,
 }
 
 impl Traefik {
@@ -36,19 +37,30 @@ impl Traefik {
     }
 
     pub(crate) async fn applied(&self, service: &Weighted) -> Result<Option<Applied>, Error> {
-        let name = format!("{}@file", service.name);
+        let Some(parent) = self.service(&service.protocol, &service.name).await? else {
+            return Ok(None);
+        };
+        let mut has_canaries = false;
+        for child in service.child_names() {
+            let child = self.service(&service.protocol, &child).await?;
+            has_canaries |= child.is_some_and(|child| child["loadBalancer"].is_object());
+        }
+        Ok(Some(Applied {
+            share: Document::share_in(&parent),
+            used: parent["usedBy"][0].is_string(),
+            has_canaries,
+        }))
+    }
+
+    async fn service(&self, protocol: &str, name: &str) -> Result<Option<Value>, Error> {
         match self
             .0
-            .get(&[&service.protocol, "services", &name])
-            .json::<Value>()
+            .get(&[protocol, "services", &format!("{name}@file")])
+            .json()
             .await
         {
-            Ok(service) => Ok(Some(Applied {
-                share: Document::share_in(&service),
-                used: service["usedBy"][0].is_string(),
-            })),
             Err(error) if error.is(StatusCode::NOT_FOUND, "service not found") => Ok(None),
-            Err(error) => Err(error),
+            service => service.map(Some),
         }
     }
 }

@@ -128,7 +128,9 @@ pub(super) async fn read(
             Some(allocation) => Answer::Allocation(Box::new(allocation)),
             None => Answer::Gone,
         },
-        Question::Deployments(job, _) => Answer::Deployments(nomad.deployments(job).await?),
+        Question::Deployments(job, _) => {
+            Answer::Deployments(nomad.deployments(job, index).await?.0)
+        }
         Question::Peers(name) => {
             let (peers, index) = consul.instances(name, index).await?;
             return Ok((Answer::Peers(peers), index));

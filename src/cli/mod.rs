@@ -1,14 +1,23 @@
 //! The command line. Results go to stdout; progress, warnings and errors go to stderr.
 
+mod abort;
 mod agent;
+mod check;
+mod completions;
 mod connection;
 mod daemon;
+mod deploy;
+mod jobfile;
 mod options;
 mod output;
+mod progress;
+mod promote;
+mod rollout;
 mod split;
 mod status;
 mod traefik;
 mod verify;
+mod wait;
 
 use std::process::ExitCode;
 
@@ -22,16 +31,28 @@ use output::Report;
 enum Command {
     Agent(agent::Args),
     Traefik(traefik::Args),
+    Check(check::Args),
+    Deploy(deploy::Args),
+    Wait(wait::Args),
     Split(split::Args),
+    Promote(promote::Args),
+    Abort(abort::Args),
     Status(status::Args),
     Verify(verify::Args),
+    Completions(completions::Args),
 }
 
 /// Runs the `perch` command.
 pub fn main() -> ExitCode {
     let command = Command::parse();
     let json = match &command {
-        Command::Agent(_) | Command::Traefik(_) => false,
+        Command::Agent(_) | Command::Traefik(_) | Command::Completions(_) => false,
+        Command::Check(args) => args.format.json,
+        Command::Deploy(args) => args.rollout.format.json,
+        Command::Wait(args) => args.rollout.format.json,
+        Command::Promote(args) => args.rollout.format.json,
+        Command::Abort(args) => args.rollout.format.json,
+
         Command::Split(args) => args.format.json,
         Command::Status(args) => args.format.json,
         Command::Verify(args) => args.format.json,
@@ -40,6 +61,13 @@ pub fn main() -> ExitCode {
         match command {
             Command::Agent(args) => args.run().await,
             Command::Traefik(args) => args.run().await,
+            Command::Completions(args) => args.run(),
+            Command::Check(args) => args.run().await,
+            Command::Deploy(args) => args.run().await,
+            Command::Wait(args) => args.run().await,
+            Command::Promote(args) => args.run().await,
+            Command::Abort(args) => args.run().await,
+
             Command::Split(args) => args.run().await,
             Command::Status(args) => args.run().await,
             Command::Verify(args) => args.run().await,
@@ -48,9 +76,12 @@ pub fn main() -> ExitCode {
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build();
-    let report = runtime
-        .map_err(Into::into)
-        .and_then(|runtime| runtime.block_on(run));
+    let report = runtime.map_err(Into::into).and_then(|runtime| {
+        let report = runtime.block_on(run);
+        // A read of standard input may still be blocked.
+        runtime.shutdown_background();
+        report
+    });
     let report = report.unwrap_or_else(Report::error);
     report.print(json);
     report.exit_code()

@@ -5,7 +5,7 @@ use std::time::Duration;
 use clap::builder::NonEmptyStringValueParser;
 
 use crate::model::JobRef;
-use crate::release::Traffic;
+use crate::release::{Drain, Traffic};
 use crate::routing::Prefixes;
 use crate::traefik::Traefik;
 
@@ -101,6 +101,26 @@ impl TrafficArgs {
             prefixes: self.prefixes.prefixes(),
             traefik: self.traefik_api.as_deref().map(Traefik::new).transpose()?,
         })
+    }
+}
+
+#[derive(clap::Args)]
+pub(super) struct DrainArgs {
+    /// Once the canaries' routes are gone, how long to let load balancers reload and requests finish
+    #[arg(long, value_name = "TIME", default_value = "5s", value_parser = duration)]
+    drain: Duration,
+
+    /// How long to wait for the canaries' routes to go; the deployment is failed either way
+    #[arg(long, value_name = "TIME", default_value = "30s", value_parser = duration)]
+    drain_timeout: Duration,
+}
+
+impl DrainArgs {
+    pub(super) fn drain(&self) -> Drain {
+        Drain {
+            timeout: self.drain_timeout,
+            time: self.drain,
+        }
     }
 }
 

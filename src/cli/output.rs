@@ -11,7 +11,7 @@ use crate::model::Ending;
 
 /// What a command has to say at its end.
 pub(super) struct Report {
-    ending: Ending,
+    exit_code: u8,
     /// For people, unless `--json` is given.
     text: String,
     fields: Value,
@@ -22,10 +22,26 @@ impl Report {
         let mut fields = json!(fields);
         fields["result"] = json!(ending);
         Self {
-            ending,
+            exit_code: ending.exit_code(),
             text: text.into(),
             fields,
         }
+    }
+
+    pub(super) fn because(ending: Ending, reason: &str) -> Self {
+        Self::new(
+            ending,
+            format!("{ending}: {reason}"),
+            json!({ "reason": reason }),
+        )
+    }
+
+    /// Gives `ready` an exit code of its own.
+    pub(super) fn detailed(mut self, detailed: bool) -> Self {
+        if detailed && self.fields["result"] == json!(Ending::Ready) {
+            self.exit_code = 10;
+        }
+        self
     }
 
     pub(super) fn silent() -> Self {
@@ -53,7 +69,7 @@ impl Report {
     }
 
     pub(super) fn exit_code(&self) -> ExitCode {
-        self.ending.exit_code().into()
+        self.exit_code.into()
     }
 }
 
@@ -95,7 +111,7 @@ pub(super) fn table<const N: usize>(
 }
 
 /// Check output, logs and version names come from workloads, and must not steer the terminal.
-fn harmless(text: impl Display) -> String {
+pub(super) fn harmless(text: impl Display) -> String {
     text.to_string()
         .replace("\r\n", "\n")
         .replace(|c: char| c.is_control() && !"\n\t".contains(c), "\u{fffd}")

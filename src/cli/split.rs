@@ -89,9 +89,7 @@ impl Args {
         );
 
         let (allocs, _) = nomad.placements(&job, Index::default()).await?;
-        let catalog = traffic
-            .catalog(&allocs.iter().map(|alloc| &*alloc.id).collect())
-            .await?;
+        let catalog = traffic.catalog(&allocs).await?;
         // Taking traffic off must work whatever else is broken.
         let services = match traffic.services(&catalog).await {
             Err(_) if share == Share::NONE => Vec::new(),

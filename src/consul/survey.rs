@@ -10,11 +10,13 @@ use serde::Deserialize;
 
 use super::Consul;
 use crate::http::{Error, Index, PARALLEL};
-use crate::model::{Instance, Owner, Presence};
+use crate::model::{EntryKey, Instance, Presence};
 
 #[derive(Default)]
 pub(crate) struct Survey {
     pub(crate) names: BTreeMap<String, BTreeSet<Sighting>>,
+    /// Whether each entry passes.
+    pub(crate) entries: BTreeMap<EntryKey, bool>,
     pub(crate) has_agents: bool,
     /// The token was certainly not shown everything. Before Consul 1.11, it may not have been anyway.
     pub(crate) filtered: bool,
@@ -65,15 +67,18 @@ impl Consul {
         };
         for check in &checks {
             survey.has_agents |= check.service_name == Presence::NAME;
-            if let Some(alloc) = Owner::alloc_in(&check.service_id) {
+            if let Some(key) = EntryKey::parse(&check.service_id) {
+                let node_fails = failing.contains(&check.node);
+                *survey.entries.entry(key.clone()).or_insert(true) &=
+                    check.status == "passing" && !node_fails;
                 survey
                     .names
                     .entry(check.service_name.clone())
                     .or_default()
                     .insert(Sighting {
-                        alloc: alloc.to_owned(),
+                        alloc: key.alloc,
                         modify_index: check.modify_index,
-                        node_fails: failing.contains(&check.node),
+                        node_fails,
                     });
             }
         }

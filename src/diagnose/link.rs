@@ -15,6 +15,7 @@ pub(crate) enum Link {
     NamespaceNotServed,
     BadSetting,
     NoSource,
+    Withdrawn,
     NotRegistered,
     FailingCheck,
 }
@@ -89,6 +90,11 @@ pub(super) fn missing(
     }
     match nomad.absences.get(&(alloc.id.clone(), service.slot())) {
         Some(Absence::NotWanted) => None,
+        Some(Absence::Aborted) => broken(
+            Link::Withdrawn,
+            "an abort has withdrawn the canaries",
+            "run `perch abort` to finish it, or `perch split` to bring them back",
+        ),
         Some(Absence::Refused(cause)) => broken(
             Link::BadSetting,
             cause,

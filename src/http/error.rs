@@ -31,6 +31,43 @@ pub(crate) struct Error {
 }
 
 impl Error {
+    /// Whether trying again could help. Nomad answers 500 also for a request that is simply wrong,
+    /// so for a write only its words for a lost server count.
+    pub(crate) fn may_pass(&self) -> bool {
+        const LOST: [&str; 6] = [
+            "No cluster leader",
+            "leadership",
+            "no servers",
+            "failed to get conn",
+            "EOF",
+            "connection re",
+        ];
+        match &self.cause {
+            Cause::Unreachable(cause) => !cause.contains("certificate"),
+            Cause::Silent(_) | Cause::Closed => true,
+            Cause::Refused {
+                status: StatusCode::INTERNAL_SERVER_ERROR,
+                message,
+                ..
+            } => {
+                (self.context.what.starts_with("GET") && !message.contains("No path to region"))
+                    || LOST.iter().any(|words| message.contains(words))
+            }
+            Cause::Refused { status, .. } => {
+                status.is_server_error() || *status == StatusCode::TOO_MANY_REQUESTS
+            }
+            _ => false,
+        }
+    }
+
+    /// The server's own words, if it refused.
+    pub(crate) fn message(&self) -> &str {
+        match &self.cause {
+            Cause::Refused { message, .. } => message,
+            _ => "",
+        }
+    }
+
     /// Whether the server answered with `status`, and a message that holds `text`.
     pub(crate) fn is(&self, status: StatusCode, text: &str) -> bool {
         matches!(&self.cause, Cause::Refused { status: got, message, .. } if *got == status && message.contains(text))

@@ -196,12 +196,17 @@ impl Reply {
     }
 
     pub(crate) async fn json<T: DeserializeOwned>(mut self) -> Result<T, Error> {
+        let body = self.bytes().await?;
+        self.parse(&body)
+    }
+
+    pub(crate) async fn bytes(&mut self) -> Result<Vec<u8>, Error> {
         let mut body = Vec::new();
         while let Some(chunk) = self.chunk(TIMEOUT).await? {
             body.extend(chunk);
             self.bound(&body)?;
         }
-        self.parse(&body)
+        Ok(body)
     }
 
     /// The next piece of the body, which must come within `patience`.

@@ -109,6 +109,8 @@ pub(crate) struct Node {
     pub(crate) pool: String,
     pub(crate) attributes: Meta,
     pub(crate) meta: Meta,
+    /// Only partly known, so any attribute or meta key is taken to exist.
+    pub(crate) sketched: bool,
 }
 
 impl Node {
@@ -117,6 +119,10 @@ impl Node {
         Self {
             id: alloc.node_id.clone(),
             name: alloc.node_name.clone(),
+            datacenter: "x".into(),
+            class: "x".into(),
+            pool: "x".into(),
+            sketched: true,
             ..Self::default()
         }
     }

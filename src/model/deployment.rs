@@ -2,18 +2,32 @@
 
 use std::collections::BTreeMap;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Deployment {
     pub(crate) id: String,
+    pub(crate) create_index: u64,
     pub(crate) job_version: u64,
     pub(crate) job_create_index: u64,
     pub(crate) status: DeploymentStatus,
     pub(crate) groups: BTreeMap<String, GroupProgress>,
     /// Nomad's own words for the status.
     pub(crate) description: String,
+    /// Its failure made Nomad submit the last stable version again.
+    pub(crate) reverted: bool,
 }
 
 impl Deployment {
+    pub(crate) fn is_of(&self, job: &super::Job) -> bool {
+        self.job_version == job.version && self.job_create_index == job.create_index
+    }
+
+    /// Nomad promotes by itself only if every group with canaries asks for it.
+    pub(crate) fn promotes_itself(&self) -> bool {
+        self.groups
+            .values()
+            .all(|group| group.desired_canaries == 0 || group.auto_promote)
+    }
+
     pub(crate) fn is_active(&self) -> bool {
         matches!(
             self.status,
@@ -27,9 +41,10 @@ impl Deployment {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum DeploymentStatus {
+    #[default]
     Running,
     Paused,
     Successful,
@@ -46,6 +61,8 @@ pub(crate) struct GroupProgress {
     /// Allocation IDs, including canaries that have since been replaced.
     pub(crate) placed_canaries: Vec<String>,
     pub(crate) promoted: bool,
+    pub(crate) auto_promote: bool,
+    pub(crate) desired_total: usize,
 }
 
 impl GroupProgress {

@@ -3,7 +3,10 @@
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum Ending {
+    Ready,
     Complete,
+    Aborted,
+    Unplaced,
     Unchanged,
     Passed,
     Failed,
@@ -16,8 +19,9 @@ pub(crate) enum Ending {
 impl Ending {
     pub(crate) fn exit_code(self) -> u8 {
         match self {
-            Self::Complete | Self::Unchanged | Self::Passed => 0,
+            Self::Ready | Self::Complete | Self::Unchanged | Self::Aborted | Self::Passed => 0,
             Self::Failed | Self::Superseded | Self::Error => 1,
+            Self::Unplaced => 3,
             Self::Timeout | Self::Inconclusive => 4,
         }
     }

@@ -96,16 +96,6 @@ impl Owner {
         format!("perch-{}-{}-{name}-{}", self.alloc, self.role, self.slot)
     }
 
-    /// The allocation in an ID that `entry_id` made.
-    pub(crate) fn alloc_in(entry_id: &str) -> Option<&str> {
-        let rest = entry_id.strip_prefix("perch-")?;
-        let end = ["-stable-", "-canary-"]
-            .iter()
-            .filter_map(|role| rest.find(role))
-            .min()?;
-        Some(&rest[..end])
-    }
-
     pub(crate) fn allocation(&self) -> AllocRef {
         AllocRef {
             namespace: self.job.namespace.clone(),
@@ -116,6 +106,31 @@ impl Owner {
     /// Instances of one namespace, job and group replace each other; no others do.
     pub(crate) fn is_peer_of(&self, other: &Self) -> bool {
         self.job == other.job && self.group == other.group
+    }
+}
+
+/// What an entry's ID says of it.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct EntryKey {
+    pub(crate) alloc: String,
+    pub(crate) role: Role,
+    pub(crate) slot: String,
+}
+
+impl EntryKey {
+    /// The inverse of `Owner::entry_id`.
+    pub(crate) fn parse(entry_id: &str) -> Option<Self> {
+        let rest = entry_id.strip_prefix("perch-")?;
+        let roles = [("-stable-", Role::Stable), ("-canary-", Role::Canary)];
+        let (end, role) = roles
+            .into_iter()
+            .filter_map(|(word, role)| Some((rest.find(word)?, role)))
+            .min()?;
+        Some(Self {
+            alloc: rest[..end].to_owned(),
+            role,
+            slot: rest.rsplit('-').next()?.to_owned(),
+        })
     }
 }
 

@@ -5,6 +5,7 @@ mod deployment;
 mod ending;
 mod entry;
 mod instance;
+mod job;
 mod name;
 mod placement;
 mod presence;
@@ -19,10 +20,11 @@ mod variables;
 pub(crate) use allocation::{AllocRef, Allocation, ClientStatus, JobRef, Node, Port};
 pub(crate) use deployment::{Deployment, DeploymentStatus, GroupProgress};
 pub(crate) use ending::Ending;
-pub(crate) use entry::{Check, Owner, Probe, Registration, Role, Tls, digest};
+pub(crate) use entry::{Check, EntryKey, Owner, Probe, Registration, Role, Tls, digest};
 pub(crate) use instance::{CheckState, Health, Instance, Weights};
+pub(crate) use job::{Group, Job, JobKind, Surge};
 pub(crate) use name::ServiceName;
-pub(crate) use placement::Placement;
+pub(crate) use placement::{Evaluation, EvaluationState, Placement, Shortfall, TaskState};
 pub(crate) use presence::Presence;
 pub(crate) use scope::{Grant, Scope};
 pub(crate) use service::{AddressMode, CheckSpec, Provider, ServiceSpec, Source, SourceCheck};
@@ -34,6 +36,11 @@ pub(crate) use variables::Variables;
 /// The first eight characters of one of Nomad's IDs, as its CLI shows them.
 pub(crate) fn short(id: &str) -> &str {
     id.get(..8).unwrap_or(id)
+}
+
+/// "1 node", "2 nodes".
+pub(crate) fn counted(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
 pub(crate) type Meta = std::collections::BTreeMap<String, String>;

@@ -12,6 +12,8 @@ pub(crate) struct ServiceSpec {
     pub(crate) name: String,
     /// The task that declares it; `None` for a group service.
     pub(crate) task: Option<String>,
+    /// Its task runs only before or after the main ones.
+    pub(crate) transient: bool,
     pub(crate) provider: Provider,
     pub(crate) port_label: String,
     pub(crate) address_mode: AddressMode,

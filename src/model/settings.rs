@@ -5,7 +5,7 @@ use std::fmt;
 use std::str::FromStr;
 use std::time::Duration;
 
-use super::{Meta, Provider, ServiceName, Share};
+use super::{Meta, Provider, Role, ServiceName, Share};
 
 const KEYS: &str = "perch_name, perch_canary_name, perch_instances, perch_grace, perch_share and perch_preview_header";
 
@@ -29,6 +29,15 @@ impl Settings {
     pub(crate) fn opted_in(meta: &Meta) -> bool {
         let mut switches = meta.iter().filter(|(key, _)| normal(key) == "perch");
         switches.any(|(_, value)| switch(value) != Some(false))
+    }
+
+    /// `perch_instances` alone, for a service whose other settings are of no concern.
+    pub(crate) fn instances_in(meta: &Meta) -> Instances {
+        let set = meta
+            .iter()
+            .find(|(key, _)| normal(key) == "perch_instances");
+        set.and_then(|(_, value)| value.trim().parse().ok())
+            .unwrap_or(Instances::Separate)
     }
 
     pub(crate) fn is_key(key: &str) -> bool {
@@ -129,6 +138,15 @@ pub(crate) enum Instances {
     Promoted,
     Canary,
     All,
+}
+
+impl Instances {
+    pub(crate) fn include(self, role: Role) -> bool {
+        !matches!(
+            (self, role),
+            (Self::Promoted, Role::Canary) | (Self::Canary, Role::Stable)
+        )
+    }
 }
 
 impl FromStr for Instances {

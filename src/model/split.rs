@@ -55,14 +55,25 @@ pub(crate) struct Split {
     format: u64,
     pub(crate) deployment: String,
     pub(crate) share: Share,
+    /// The deployment is being aborted, so its canaries leave Consul altogether.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) withdrawn: bool,
 }
 
 impl Split {
+    pub(crate) fn withdrawn(deployment: &str) -> Self {
+        Self {
+            withdrawn: true,
+            ..Self::new(deployment, Share::NONE)
+        }
+    }
+
     pub(crate) fn new(deployment: &str, share: Share) -> Self {
         Self {
             format: FORMAT,
             deployment: deployment.to_owned(),
             share,
+            withdrawn: false,
         }
     }
 }
@@ -108,6 +119,11 @@ impl StoredSplit {
             Self::Valid(split) if split.deployment == deployment => Ok(Some(split)),
             _ => Ok(None),
         }
+    }
+
+    pub(crate) fn withdraws(&self, deployment: &str) -> bool {
+        self.of(deployment)
+            .is_ok_and(|split| split.is_some_and(|split| split.withdrawn))
     }
 
     pub(crate) fn share_of(&self, canary: &Candidacy) -> Result<Share, &str> {

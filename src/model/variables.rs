@@ -71,6 +71,7 @@ impl Variables<'_> {
             "node.class" => &node.class,
             "node.pool" => &node.pool,
             _ => match name.split_once('.')? {
+                ("attr" | "meta", _) if node.sketched => "x",
                 ("attr", key) => node.attributes.get(key)?,
                 ("meta", key) => node.meta.get(key)?,
                 _ => return None,

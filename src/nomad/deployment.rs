@@ -12,6 +12,7 @@ use crate::model::{Deployment, DeploymentStatus, GroupProgress};
 pub(super) struct Wire {
     #[serde(rename = "ID")]
     id: String,
+    create_index: u64,
     job_version: u64,
     job_create_index: u64,
     status: String,
@@ -27,6 +28,8 @@ struct Group {
     #[serde(default, deserialize_with = "null_as_default")]
     placed_canaries: Vec<String>,
     promoted: bool,
+    auto_promote: bool,
+    desired_total: usize,
 }
 
 impl From<Wire> for Deployment {
@@ -35,9 +38,13 @@ impl From<Wire> for Deployment {
             desired_canaries: group.desired_canaries,
             placed_canaries: group.placed_canaries,
             promoted: group.promoted,
+            auto_promote: group.auto_promote,
+            desired_total: group.desired_total,
         };
         Self {
             id: wire.id,
+            create_index: wire.create_index,
+            reverted: wire.status_description.contains(" - rolling back to"),
             job_version: wire.job_version,
             job_create_index: wire.job_create_index,
             status: match wire.status.as_str() {

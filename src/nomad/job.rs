@@ -1,26 +1,88 @@
-//! The parts of a job on the wire that concern services. Everything else is skipped unread.
+//! The parts of a job on the wire that concern services and rollouts. Everything else is skipped unread.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use serde::Deserialize;
+use serde::de::IgnoredAny;
+use serde::{Deserialize, Serialize};
 
 use crate::http::null_as_default;
-use crate::model::{AddressMode, CheckSpec, Meta, Provider, ServiceSpec, Weights};
+use crate::model::{
+    self, AddressMode, CheckSpec, JobKind, Meta, Provider, ServiceSpec, Surge, Weights,
+};
 
-#[derive(Deserialize)]
-#[serde(rename_all = "PascalCase")]
+/// The attribute of the constraint that holds a group's [`SurgeNote`].
+pub(super) const SURGE_ATTRIBUTE: &str = "${meta.perch.surge}";
+
+/// Fields may be missing, since this also reads jobs that Nomad has not filled in yet.
+#[derive(Deserialize, Default)]
+#[serde(rename_all = "PascalCase", default)]
 pub(super) struct Job {
     pub(super) name: String,
     pub(super) region: String,
     pub(super) version: u64,
     pub(super) create_index: u64,
-    #[serde(default, deserialize_with = "null_as_default")]
+    job_modify_index: u64,
+    r#type: String,
+    stop: bool,
+    stable: bool,
+    periodic: Option<IgnoredAny>,
+    parameterized_job: Option<IgnoredAny>,
+    #[serde(deserialize_with = "null_as_default")]
+    update: Update,
+    #[serde(deserialize_with = "null_as_default")]
     meta: Meta,
+    #[serde(deserialize_with = "null_as_default")]
     task_groups: Vec<Group>,
 }
 
 impl Job {
+    pub(super) fn summary(&self) -> model::Job {
+        let group = |group: &Group| {
+            let (own, inherited) = (&group.update, &self.update);
+            let ports = group
+                .networks
+                .iter()
+                .flat_map(|network| network.dynamic_ports.iter().chain(&network.reserved_ports));
+            let note = group
+                .constraints
+                .iter()
+                .find(|constraint| constraint.l_target == SURGE_ATTRIBUTE);
+            model::Group {
+                name: group.name.clone(),
+                count: count(group.count.unwrap_or(1)).into(),
+                canaries: count(own.canary.or(inherited.canary).unwrap_or(0)).into(),
+                max_parallel: count(own.max_parallel.or(inherited.max_parallel).unwrap_or(1))
+                    .into(),
+                min_healthy_time: own
+                    .min_healthy_time
+                    .or(inherited.min_healthy_time)
+                    .map_or(Duration::from_secs(10), nanos),
+                reschedule_attempts: (!group.reschedule_policy.unlimited)
+                    .then_some(count(group.reschedule_policy.attempts) as usize),
+                port_labels: ports.map(|port| port.label.clone()).collect(),
+                services: self.services(&group.name),
+                surge: note.and_then(|note| SurgeNote::read(&note.r_target)),
+            }
+        };
+        model::Job {
+            version: self.version,
+            create_index: self.create_index,
+            modify_index: self.job_modify_index,
+            kind: match self.r#type.as_str() {
+                _ if self.periodic.is_some() || self.parameterized_job.is_some() => {
+                    JobKind::Template
+                }
+                "batch" => JobKind::Batch,
+                "system" | "sysbatch" => JobKind::System,
+                _ => JobKind::Service,
+            },
+            stopped: self.stop,
+            stable: self.stable,
+            groups: self.task_groups.iter().map(group).collect(),
+        }
+    }
+
     /// The services of the group and of its tasks.
     pub(super) fn services(&self, group: &str) -> Vec<ServiceSpec> {
         let Some(group) = self.task_groups.iter().find(|other| other.name == group) else {
@@ -38,6 +100,9 @@ impl Job {
                 .chain(task.map(|task| &task.meta));
             ServiceSpec {
                 task: task.map(|task| task.name.clone()),
+                transient: task
+                    .and_then(|task| task.lifecycle.as_ref())
+                    .is_some_and(|lifecycle| !lifecycle.sidecar),
                 job_meta: metas.flat_map(Meta::clone).collect(),
                 shutdown_delay: group
                     .shutdown_delay_of(task.map_or(&service.task_name, |task| &task.name)),
@@ -52,7 +117,16 @@ impl Job {
 #[serde(rename_all = "PascalCase", default)]
 struct Group {
     name: String,
+    count: Option<i64>,
     shutdown_delay: Option<i64>,
+    #[serde(deserialize_with = "null_as_default")]
+    update: Update,
+    #[serde(deserialize_with = "null_as_default")]
+    reschedule_policy: Reschedule,
+    #[serde(deserialize_with = "null_as_default")]
+    constraints: Vec<Constraint>,
+    #[serde(deserialize_with = "null_as_default")]
+    networks: Vec<Network>,
     #[serde(deserialize_with = "null_as_default")]
     meta: Meta,
     #[serde(deserialize_with = "null_as_default")]
@@ -74,10 +148,75 @@ impl Group {
 
 #[derive(Deserialize, Default)]
 #[serde(rename_all = "PascalCase", default)]
+struct Update {
+    canary: Option<i64>,
+    max_parallel: Option<i64>,
+    min_healthy_time: Option<i64>,
+}
+
+#[derive(Deserialize, Default)]
+#[serde(rename_all = "PascalCase", default)]
+struct Reschedule {
+    #[serde(deserialize_with = "null_as_default")]
+    attempts: i64,
+    #[serde(deserialize_with = "null_as_default")]
+    unlimited: bool,
+}
+
+#[derive(Deserialize, Default)]
+#[serde(rename_all = "PascalCase", default)]
+struct Constraint {
+    l_target: String,
+    r_target: String,
+}
+
+#[derive(Deserialize, Default)]
+#[serde(rename_all = "PascalCase", default)]
+struct Network {
+    #[serde(deserialize_with = "null_as_default")]
+    dynamic_ports: Vec<Port>,
+    #[serde(deserialize_with = "null_as_default")]
+    reserved_ports: Vec<Port>,
+}
+
+#[derive(Deserialize, Default)]
+#[serde(rename_all = "PascalCase", default)]
+struct Port {
+    label: String,
+}
+
+#[derive(Deserialize, Default)]
+#[serde(rename_all = "PascalCase", default)]
+struct Lifecycle {
+    sidecar: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct SurgeNote {
+    format: u8,
+    #[serde(flatten)]
+    surge: Surge,
+}
+
+impl SurgeNote {
+    pub(super) fn write(surge: Surge) -> String {
+        serde_json::to_string(&Self { format: 1, surge }).unwrap_or_default()
+    }
+
+    fn read(text: &str) -> Option<Surge> {
+        serde_json::from_str(text)
+            .ok()
+            .filter(|note: &Self| note.format == 1)
+            .map(|note| note.surge)
+    }
+}
+
+#[derive(Deserialize, Default)]
+#[serde(rename_all = "PascalCase", default)]
 struct Task {
     name: String,
     shutdown_delay: i64,
-    lifecycle: Option<serde::de::IgnoredAny>,
+    lifecycle: Option<Lifecycle>,
     #[serde(deserialize_with = "null_as_default")]
     meta: Meta,
     #[serde(deserialize_with = "null_as_default")]

@@ -1,16 +1,18 @@
 //! Nomad's HTTP API. Reads go to the leader, never to a follower that may lag.
 
 mod allocation;
+mod body;
 mod deployment;
 mod events;
 mod job;
 mod placement;
+mod submit;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
-use reqwest::StatusCode;
+use reqwest::{Method, StatusCode};
 use serde::Deserialize;
 
 use crate::http::{Endpoint, Error, Http, Index, PARALLEL, Request, System, null_as_default};
@@ -18,6 +20,8 @@ use crate::model::{
     AllocRef, Allocation, ClientStatus, Deployment, Health, JobRef, Meta, Node, Placement, Source,
     SourceCheck,
 };
+pub(crate) use body::JobBody;
+pub(crate) use submit::Steer;
 
 const NOMAD: System = System {
     name: "Nomad",
@@ -91,6 +95,7 @@ impl Nomad {
             pool: node.node_pool,
             attributes: node.attributes,
             meta: node.meta,
+            sketched: false,
         })
     }
 
@@ -178,10 +183,18 @@ impl Nomad {
             .collect())
     }
 
-    pub(crate) async fn deployments(&self, job: &JobRef) -> Result<Vec<Deployment>, Error> {
+    pub(crate) async fn deployments(
+        &self,
+        job: &JobRef,
+        index: Index,
+    ) -> Result<(Vec<Deployment>, Index), Error> {
         let request = self.read(&job.namespace, &["job", &job.id, "deployments"]);
-        let deployments: Option<Vec<deployment::Wire>> = request.json().await?;
-        Ok(deployments.into_iter().flatten().map(Into::into).collect())
+        let (deployments, index): (Option<Vec<deployment::Wire>>, _) =
+            request.after(index).indexed().await?;
+        Ok((
+            deployments.into_iter().flatten().map(Into::into).collect(),
+            index,
+        ))
     }
 
     /// `None` if the job has none. A job that does not exist has none either.
@@ -203,7 +216,7 @@ impl Nomad {
         index: Index,
     ) -> Result<(Vec<Placement>, Index), Error> {
         let request = self.read(&job.namespace, &["job", &job.id, "allocations"]);
-        let (stubs, index): (Vec<placement::Wire>, _) = request.after(index).indexed().await?;
+        let (stubs, index): (Vec<placement::Stub>, _) = request.after(index).indexed().await?;
         Ok((stubs.into_iter().map(Into::into).collect(), index))
     }
 
@@ -250,8 +263,16 @@ impl Nomad {
             .collect())
     }
 
+    pub(crate) fn region(&self) -> Option<&str> {
+        self.region.as_deref()
+    }
+
     fn get(&self, path: &[&str]) -> Request<'_> {
-        let request = self.http.get(path);
+        self.request(Method::GET, path)
+    }
+
+    fn request(&self, method: Method, path: &[&str]) -> Request<'_> {
+        let request = self.http.request(method, path);
         match &self.region {
             Some(region) => request.query("region", region),
             None => request,

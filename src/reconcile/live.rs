@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::pass::Pass;
 use super::registration::Subject;
 use super::view::Mark;
-use super::{Absence, Action, Entry, Fact, Reason, Write};
+use super::{Absence, Action, Answer, Entry, Fact, Question, Reason, Write};
 use crate::model::{
     Allocation, BadSetting, ClientStatus, Health, Instances, Owner, Registration, Role,
     ServiceName, Settings, Variables,
@@ -95,6 +95,18 @@ impl Pass<'_> {
             self.config.scope.permit(&alloc.job.namespace, name)?;
         }
         let subject = Subject::new(vars, slot, settings, names, source);
+
+        if alloc.canary && subject.names.canary.is_some() {
+            let Fact::Known(Answer::Split(split)) = self.ask(Question::Split(alloc.job.clone()))
+            else {
+                return Ok(Progress::Blocked);
+            };
+            if split.withdraws(&alloc.deployment) {
+                in_slot().for_each(|entry| self.remove(entry, Reason::Aborted));
+                self.leave_out(vars, Absence::Aborted);
+                return Ok(Progress::Settled);
+            }
+        }
 
         let mut current = None;
         match self.name_for(&subject) {

@@ -47,6 +47,7 @@ pub(crate) enum Reason {
     Replaced,
     GraceOver,
     NameTaken,
+    Aborted,
     NotInJob,
     Withdrawn,
     Stopping,
@@ -65,6 +66,7 @@ impl fmt::Display for Reason {
             Self::Replaced => "the job now asks for another name or role",
             Self::GraceOver => "the grace period after promotion is over",
             Self::NameTaken => "promoted instances use this name",
+            Self::Aborted => "the deployment is being aborted",
             Self::NotInJob => "the job no longer asks perch for this service",
             Self::Withdrawn => "Nomad withdrew the service",
             Self::Stopping => "Nomad is stopping the allocation",
@@ -83,6 +85,7 @@ pub(crate) enum Absence {
     /// `perch_instances` leaves its role out.
     NotWanted,
     NoSource,
+    Aborted,
     Refused(String),
 }
 

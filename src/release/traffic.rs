@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use crate::consul::Consul;
 use crate::http::Index;
-use crate::model::{JobRef, Share, Split, StoredSplit};
+use crate::model::{JobRef, Placement, Share, Split, StoredSplit};
 use crate::routing::traefik::Weighted;
 use crate::routing::{Catalog, Pool, Prefixes};
 use crate::traefik::Traefik;
@@ -35,7 +35,8 @@ pub(crate) struct Service {
 
 impl Traffic {
     /// Every name under which one of `allocs` has an entry.
-    pub(crate) async fn catalog(&self, allocs: &BTreeSet<&str>) -> anyhow::Result<Catalog> {
+    pub(crate) async fn catalog(&self, allocs: &[Placement]) -> anyhow::Result<Catalog> {
+        let allocs: BTreeSet<_> = allocs.iter().map(|placed| &*placed.id).collect();
         let (survey, _) = self.consul.survey(Index::default()).await?;
         Ok(self
             .consul
@@ -136,12 +137,23 @@ impl Traffic {
             let Some(traefik) = &self.traefik else {
                 continue;
             };
+            let mut canaries = pool
+                .canaries
+                .iter()
+                .filter(|canaries| !stored.withdraws(&canaries.candidacy.deployment));
+            let has_canaries = canaries.any(|canaries| canaries.passing().next().is_some());
             for weighted in Weighted::of(&pool, &self.prefixes.traefik) {
                 match traefik.applied(&weighted).await? {
                     Some(applied) if applied.used && applied.share != wanted => {
                         bail!(
                             "Traefik still gives the canaries of {name} {}%; check that `perch traefik` runs",
                             applied.share
+                        )
+                    }
+                    // At 0% the weights are the same with a canary as without, but previews are not.
+                    Some(applied) if applied.used && applied.has_canaries != has_canaries => {
+                        bail!(
+                            "Traefik has not caught up with the canaries of {name}; check that `perch traefik` runs"
                         )
                     }
                     None if weighted.is_routed() => {

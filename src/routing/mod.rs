@@ -1,5 +1,6 @@
 //! What load balancers read from tags, which tags each entry may carry, and Traefik's file.
 
+mod changes;
 mod fabio;
 mod pool;
 mod tags;

@@ -167,7 +167,7 @@ impl Prefixes {
         format!("{}.enable=false", self.traefik)
     }
 
-    fn is_traefik(&self, tag: &str) -> bool {
+    pub(super) fn is_traefik(&self, tag: &str) -> bool {
         traefik::is_label(tag, &self.traefik)
     }
 

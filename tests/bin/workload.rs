@@ -38,6 +38,9 @@ struct Args {
     /// Exits at once.
     #[arg(long, env = "CRASH")]
     crash: bool,
+    /// Exits at once if it is the first to create this file.
+    #[arg(long, env = "CRASH_ONCE")]
+    crash_once: Option<std::path::PathBuf>,
 }
 
 struct Workload {
@@ -49,7 +52,11 @@ struct Workload {
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> anyhow::Result<()> {
     let args = Args::parse();
-    anyhow::ensure!(!args.crash, "told to crash at start");
+    let first = args
+        .crash_once
+        .as_ref()
+        .is_some_and(|path| std::fs::File::create_new(path).is_ok());
+    anyhow::ensure!(!args.crash && !first, "told to crash at start");
     tokio::time::sleep(Duration::from_millis(args.boot_ms)).await;
     let listener = tokio::net::TcpListener::bind(&args.listen).await?;
     let workload = Workload {

@@ -1,7 +1,10 @@
 //! Running a `perch` command, and looking at what it said.
 
+use std::path::PathBuf;
 use std::process::{Command, Output};
 
+use harness::sandbox::{Process, Signal};
+use harness::wait_for;
 use serde_json::Value;
 
 #[derive(Debug)]
@@ -58,5 +61,51 @@ impl From<Output> for Run {
             stdout: text(stdout),
             stderr: text(stderr),
         }
+    }
+}
+
+/// A command that is still running.
+pub struct Running {
+    process: Process,
+    streams: [PathBuf; 2],
+}
+
+impl Running {
+    pub fn start(command: &mut Command, streams: [PathBuf; 2]) -> Self {
+        let [stdout, stderr] = streams
+            .each_ref()
+            .map(|path| std::fs::File::create(path).unwrap());
+        Self {
+            process: Process(command.stdout(stdout).stderr(stderr).spawn().unwrap()),
+            streams,
+        }
+    }
+
+    /// Waits for `text` on stderr.
+    #[track_caller]
+    pub fn await_line(&self, text: &str) {
+        wait_for(
+            text,
+            || std::fs::read_to_string(&self.streams[1]).unwrap(),
+            |said| said.contains(text),
+        );
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        self.process.signal(signal);
+    }
+
+    pub fn finish(mut self) -> Run {
+        let status = self.process.0.wait().unwrap();
+        let [stdout, stderr] = self
+            .streams
+            .each_ref()
+            .map(|path| std::fs::read(path).unwrap());
+        Output {
+            status,
+            stdout,
+            stderr,
+        }
+        .into()
     }
 }

@@ -12,7 +12,7 @@ use harness::nomad::Alloc;
 use harness::{http, wait_for, wait_until};
 use serde_json::{Value, json};
 
-use crate::run::Run;
+use crate::run::{Run, Running};
 
 pub struct Stage {
     cluster: Arc<Cluster>,
@@ -52,6 +52,33 @@ impl Stage {
 
     pub fn run(&self, args: &[&str]) -> Run {
         Run::of(self.perch("server").args(args))
+    }
+
+    pub fn start(&self, args: &[&str]) -> Running {
+        let streams = ["out", "err"].map(|stream| {
+            self.sandbox
+                .dir()
+                .join(format!("{}.{stream}", unique(&self.name)))
+        });
+        Running::start(self.perch("server").args(args), streams)
+    }
+
+    /// The path of a file that holds `job`.
+    pub fn file(&self, job: &Job) -> String {
+        self.sandbox
+            .write(&format!("{}.json", unique(&self.name)), job.to_string())
+            .display()
+            .to_string()
+    }
+
+    /// `perch deploy --json`, bounded like every other wait.
+    pub fn deploy(&self, job: &Job, args: &[&str]) -> Run {
+        let bound = if args.contains(&"--timeout") {
+            &[][..]
+        } else {
+            &["--timeout", "3m"]
+        };
+        self.run(&[&["deploy", &self.file(job), "--json"], args, bound].concat())
     }
 
     /// Deploys `job`, which has one instance, and a canary `v2`. Returns the canary's entry.
@@ -135,10 +162,9 @@ impl Stage {
     /// Waits until Traefik has applied everything that the catalog holds now, by sending a marker
     /// of its own through it.
     pub fn await_traefik_reload(&self) {
-        static MARKERS: AtomicUsize = AtomicUsize::new(0);
         // A reload reads one name after the other, so only a second one is sure to have it all.
         for _ in 0..2 {
-            let name = format!("marker-{}", MARKERS.fetch_add(1, Relaxed));
+            let name = unique("marker");
             self.consul.put(
                 "agent/service/register",
                 json!({ "Name": name, "Address": "127.0.0.1", "Port": 1 }),
@@ -201,4 +227,9 @@ pub fn ids(allocs: &[Alloc]) -> Vec<String> {
     let mut ids: Vec<_> = allocs.iter().map(|alloc| alloc.id.clone()).collect();
     ids.sort();
     ids
+}
+
+fn unique(name: &str) -> String {
+    static COUNT: AtomicUsize = AtomicUsize::new(0);
+    format!("{name}-{}", COUNT.fetch_add(1, Relaxed))
 }

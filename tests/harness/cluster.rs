@@ -185,7 +185,11 @@ impl Cluster {
 
     /// The `perch` command, pointed at one member's Nomad and Consul agents.
     pub fn perch(&self, member: &str) -> Command {
-        let mut command = self.sandbox.command(built("perch").unwrap());
+        self.against(member, built("perch").unwrap())
+    }
+
+    pub fn against(&self, member: &str, program: impl AsRef<std::ffi::OsStr>) -> Command {
+        let mut command = self.sandbox.command(program);
         command.env("NOMAD_ADDR", self.nomad_on(member).url);
         command.env("CONSUL_HTTP_ADDR", self.consul_on(member).url);
         command

@@ -171,14 +171,16 @@ impl World {
             desired_canaries: canaries.len(),
             placed_canaries: strings(canaries),
             promoted: true,
+            ..GroupProgress::default()
         };
         self.deployments.push(Deployment {
             id: self.placed[canaries[0]].alloc.deployment.clone(),
-            description: String::new(),
+
             job_version: self.placed[canaries[0]].alloc.job_version,
             job_create_index: 1,
             status: DeploymentStatus::Running,
             groups: BTreeMap::from([("app".into(), progress)]),
+            ..Deployment::default()
         });
     }
 

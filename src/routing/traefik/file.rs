@@ -53,8 +53,11 @@ pub(crate) fn render(
                     warn(why.to_owned());
                     previous.share(&service.protocol, &service.name)
                 });
+                let passing = canaries
+                    .passing()
+                    .filter(|_| !stored.withdraws(&canaries.candidacy.deployment));
                 if let Some(balancer) =
-                    canary_balancer(&service, canaries.passing(), dialect.version, &mut warn)
+                    canary_balancer(&service, passing, dialect.version, &mut warn)
                 {
                     let child = child_name(&service, pool.name, &taken);
                     parent = weighted(&service, &child, share);
@@ -92,13 +95,13 @@ pub(crate) fn render(
     }
 }
 
-/// `web-canary`, unless that is or could be the name of another weighted service.
 fn child_name(service: &Weighted, pool: &str, taken: &BTreeSet<String>) -> String {
-    let plain = format!("{}-canary", service.name);
+    let [plain, other] = service.child_names();
     if service.name == pool && !taken.contains(&plain.to_ascii_lowercase()) {
-        return plain;
+        plain
+    } else {
+        other
     }
-    format!("{}_canary", service.name)
 }
 
 fn weighted(service: &Weighted, child: &str, share: Share) -> Value {

@@ -85,6 +85,11 @@ impl Weighted {
             .collect()
     }
 
+    /// The canary child has the first of these, unless another weighted service has or could have it.
+    pub(crate) fn child_names(&self) -> [String; 2] {
+        ['-', '_'].map(|joint| format!("{}{joint}canary", self.name))
+    }
+
     /// Whether a router in the tags points here. One in another provider cannot be seen.
     pub(crate) fn is_routed(&self) -> bool {
         let target = format!("{}@file", self.name);

@@ -1,0 +1,35 @@
+//! `perch abort`
+
+use super::options::DrainArgs;
+use super::options::Target;
+use super::output::Report;
+use super::progress::Progress;
+use super::rollout::RolloutArgs;
+use crate::release::Notice;
+
+/// Withdraw the canaries' routes, let their traffic drain, and fail the deployment
+#[derive(clap::Args)]
+pub(super) struct Args {
+    #[command(flatten)]
+    target: Target,
+
+    #[command(flatten)]
+    drain: DrainArgs,
+
+    #[command(flatten)]
+    pub(super) rollout: RolloutArgs,
+}
+
+impl Args {
+    pub(super) async fn run(self) -> anyhow::Result<Report> {
+        let progress = Progress::new();
+        let tell = |notice: Notice| progress.tell(notice);
+        let release =
+            self.rollout
+                .release(self.rollout.nomad.connect()?, self.target.job(), &tell)?;
+        let work = release.abort(self.target.deployment.as_deref(), self.drain.drain());
+        self.rollout
+            .report(&release, self.rollout.deadline(), work)
+            .await
+    }
+}

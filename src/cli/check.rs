@@ -1,0 +1,100 @@
+//! `perch check`
+
+use std::fmt::Write;
+
+use serde_json::json;
+
+use super::connection::NomadArgs;
+use super::jobfile::JobFileArgs;
+use super::options::{Format, TrafficArgs};
+use super::output::{Report, table, warn};
+use crate::model::{Ending, counted};
+use crate::release::{self, Notice};
+
+/// Show what perch would register for a job, and what in it would drop traffic
+///
+/// Changes nothing. Exits with 1 if it finds an error.
+#[derive(clap::Args)]
+pub(super) struct Args {
+    #[command(flatten)]
+    file: JobFileArgs,
+    #[command(flatten)]
+    pub(super) format: Format,
+    #[command(flatten)]
+    nomad: NomadArgs,
+    #[command(flatten)]
+    traffic: TrafficArgs,
+}
+
+impl Args {
+    pub(super) async fn run(self) -> anyhow::Result<Report> {
+        let tell = |notice: Notice| {
+            if let Notice::Warning(text) = notice {
+                warn(text);
+            }
+        };
+        let (nomad, job, body) = self.file.load(self.nomad.connect()?, &tell).await?;
+        let review = release::review(
+            &nomad,
+            &self.traffic.connect()?,
+            &job,
+            body.job(),
+            false,
+            &tell,
+        )
+        .await?;
+
+        let rows = review.entries.iter().map(|entry| {
+            let by_share = entry
+                .routed_by
+                .iter()
+                .map(|balancer| format!("{balancer} splits by share"));
+            let routes: Vec<_> = entry.routes.iter().cloned().chain(by_share).collect();
+            let routes = if routes.is_empty() {
+                "-".into()
+            } else {
+                routes.join("; ")
+            };
+            [
+                entry.group.clone(),
+                entry.service.clone(),
+                entry.role.to_string(),
+                entry.name.clone(),
+                routes,
+            ]
+        });
+        let mut text = match review.entries.is_empty() {
+            true => format!("perch would register nothing for {job}\n"),
+            false => format!(
+                "{job}\n{}",
+                table(["GROUP", "SERVICE", "ROLE", "CONSUL NAME", "ROUTES"], rows)
+            ),
+        };
+        review
+            .warnings
+            .iter()
+            .try_for_each(|warning| writeln!(text, "warning: {warning}"))?;
+        review
+            .errors
+            .iter()
+            .try_for_each(|error| writeln!(text, "error: {error}"))?;
+        let ending = if review.errors.is_empty() {
+            Ending::Passed
+        } else {
+            Ending::Failed
+        };
+        write!(
+            text,
+            "{ending}: {}, {}",
+            counted(review.errors.len() as u64, "error"),
+            counted(review.warnings.len() as u64, "warning")
+        )?;
+
+        let mut fields = json!(review);
+        (fields["job"], fields["namespace"]) = (json!(job.id), json!(job.namespace));
+        if let Some(first) = review.errors.first() {
+            fields["reason"] = json!(first);
+        }
+        Ok(Report::new(ending, text, fields))
+    }
+}

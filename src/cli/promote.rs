@@ -1,0 +1,36 @@
+//! `perch promote`
+
+use super::options::Target;
+use super::output::Report;
+use super::progress::Progress;
+use super::rollout::RolloutArgs;
+use crate::release::Notice;
+
+/// Promote a job's canaries once they are ready, and follow to the end
+#[derive(clap::Args)]
+pub(super) struct Args {
+    #[command(flatten)]
+    target: Target,
+
+    /// Promote without regard to the agents and Consul's catalog
+    #[arg(long)]
+    force: bool,
+
+    #[command(flatten)]
+    pub(super) rollout: RolloutArgs,
+}
+
+impl Args {
+    pub(super) async fn run(self) -> anyhow::Result<Report> {
+        let progress = Progress::new();
+        let tell = |notice: Notice| progress.tell(notice);
+        let mut release =
+            self.rollout
+                .release(self.rollout.nomad.connect()?, self.target.job(), &tell)?;
+        (release.rules.promote, release.rules.catalog) = (true, !self.force);
+        let work = release.wait(self.target.deployment.as_deref());
+        self.rollout
+            .report(&release, self.rollout.deadline(), work)
+            .await
+    }
+}

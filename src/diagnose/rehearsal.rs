@@ -1,0 +1,189 @@
+//! Runs the agent's own planner on a made-up promoted instance and a made-up canary of a group.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Instant;
+
+use serde::Serialize;
+
+use crate::model::{
+    Allocation, ClientStatus, Group, Instance, JobRef, Node, Port, Role, ServiceSpec, StoredSplit,
+    Variables, template,
+};
+use crate::reconcile::{self, Absence, Answer, Config, Fact, Question, View, Write};
+use crate::routing::Pool;
+
+#[derive(Serialize)]
+pub(crate) struct Entry {
+    pub(crate) group: String,
+    pub(crate) service: String,
+    pub(crate) role: Role,
+    pub(crate) name: String,
+    pub(crate) routes: Vec<String>,
+    pub(crate) routed_by: Vec<&'static str>,
+    #[serde(skip)]
+    pub(super) slot: String,
+}
+
+/// Refusals and remarks are pairs of a service's name and a cause.
+#[derive(Default)]
+pub(super) struct Rehearsal {
+    pub(super) entries: Vec<Entry>,
+    pub(super) refusals: BTreeSet<(String, String)>,
+    pub(super) remarks: BTreeSet<(String, String)>,
+}
+
+pub(super) fn rehearse(
+    job: &JobRef,
+    group: &Group,
+    config: &Config,
+    names: &BTreeMap<String, Vec<String>>,
+) -> Rehearsal {
+    let mut rehearsal = Rehearsal::default();
+    for canary in [false, true] {
+        let alloc = stand_in(job, group, canary);
+        let node = Node::sketch(&alloc);
+        let sources: Vec<_> = alloc
+            .services
+            .iter()
+            .map(|service| {
+                source(Variables {
+                    node: &node,
+                    alloc: &alloc,
+                    service,
+                })
+            })
+            .collect();
+        let answer = |question: &Question| match question {
+            Question::Sources(_) => {
+                Answer::Sources(sources.iter().map(Instance::as_source).collect())
+            }
+            Question::Catalog => Answer::Catalog(names.clone()),
+            Question::Split(_) => Answer::Split(StoredSplit::Absent),
+            Question::Peers(_) => Answer::Peers(Vec::new()),
+            _ => Answer::SourceChecks(Vec::new()),
+        };
+        let mut view = View::new();
+        (view.node, view.local) = (Fact::Known(node), Fact::Known(sources.clone()));
+        view.list(Fact::Known(vec![alloc.clone()]));
+        let mut settle = || loop {
+            let plan = reconcile::plan(config, &view, Instant::now())?;
+            if view.answers_all(&plan) {
+                return Some(plan);
+            }
+            plan.questions
+                .iter()
+                .for_each(|question| view.learn(question.clone(), answer(question)));
+        };
+        let Some(plan) = settle() else { continue };
+
+        for problem in plan.problems {
+            let refused = plan
+                .absences
+                .values()
+                .any(|why| matches!(why, Absence::Refused(cause) if *cause == problem.cause));
+            let list = if refused {
+                &mut rehearsal.refusals
+            } else {
+                &mut rehearsal.remarks
+            };
+            list.insert((problem.service, problem.cause));
+        }
+        for action in plan
+            .actions
+            .into_iter()
+            .filter(|_| !canary || group.canaries > 0)
+        {
+            let Write::Register(entry) = action.write else {
+                continue;
+            };
+            let model = Instance {
+                tags: entry.tags,
+                ..Instance::default()
+            };
+            rehearsal.entries.push(Entry {
+                group: group.name.clone(),
+                service: action.owner.service,
+                role: action.owner.role,
+                routes: config.prefixes.describe(&model.tags),
+                routed_by: if canary {
+                    Vec::new()
+                } else {
+                    Pool {
+                        name: &action.name,
+                        model: &model,
+                        canaries: None,
+                    }
+                    .routed_by(&config.prefixes)
+                },
+                name: action.name,
+                slot: action.owner.slot,
+            });
+        }
+    }
+    rehearsal
+}
+
+fn stand_in(job: &JobRef, group: &Group, canary: bool) -> Allocation {
+    let port = |label: &String| Port {
+        label: label.clone(),
+        host_ip: "127.0.0.1".into(),
+        host_port: 20_000,
+        inner_port: 20_000,
+    };
+    Allocation {
+        id: "00000000-0000-0000-0000-000000000000".into(),
+        name: format!("{}.{}[0]", job.id, group.name),
+        job: job.clone(),
+        job_name: job.id.clone(),
+        job_version: 0,
+        job_create_index: 0,
+        region: "global".into(),
+        group: group.name.clone(),
+        node_id: "node".into(),
+        node_name: "node".into(),
+        deployment: "deployment".into(),
+        canary,
+        stopping: false,
+        client_status: ClientStatus::Running,
+        modify_index: 0,
+        modified: Instant::now(),
+        ports: group.port_labels.iter().map(port).collect(),
+        address: Some("127.0.0.1".into()),
+        address_ipv6: Some("::1".into()),
+        services: group.services.clone(),
+    }
+}
+
+/// What Nomad would register, with `x` for each variable that only it can expand.
+fn source(vars: Variables) -> Instance {
+    let Variables { alloc, service, .. } = vars;
+    let ServiceSpec {
+        name,
+        port_label,
+        tags,
+        canary_tags,
+        ..
+    } = service;
+    let expand = |text: &String| {
+        let lookup = |name: &str| {
+            Ok::<_, ()>(
+                vars.expand(&format!("${{{name}}}"))
+                    .unwrap_or_else(|_| "x".into()),
+            )
+        };
+        template::expand(text, lookup).unwrap_or_default()
+    };
+    let tags = if alloc.canary && !canary_tags.is_empty() {
+        canary_tags
+    } else {
+        tags
+    };
+    Instance {
+        id: expand(&service.source_id(&alloc.id, &alloc.group)),
+        name: expand(name),
+        address: "127.0.0.1".into(),
+        port: if port_label.is_empty() { 0 } else { 20_000 },
+        tags: tags.iter().map(expand).collect(),
+        ..Instance::default()
+    }
+}

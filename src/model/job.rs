@@ -1,0 +1,85 @@
+//! One version of a job, as far as rolling it out is concerned.
+
+use std::time::Duration;
+
+use super::ServiceSpec;
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Job {
+    pub(crate) version: u64,
+    pub(crate) create_index: u64,
+    /// When this version was submitted.
+    pub(crate) modify_index: u64,
+    pub(crate) kind: JobKind,
+    pub(crate) stopped: bool,
+    /// A deployment of this version has succeeded.
+    pub(crate) stable: bool,
+    pub(crate) groups: Vec<Group>,
+}
+
+impl Job {
+    pub(crate) fn group(&self, name: &str) -> Option<&Group> {
+        self.groups.iter().find(|group| group.name == name)
+    }
+
+    pub(crate) fn uses_perch(&self) -> bool {
+        self.groups
+            .iter()
+            .any(|group| group.perch_services().next().is_some())
+    }
+
+    pub(crate) fn is_surged(&self) -> bool {
+        self.groups.iter().any(|group| group.surge.is_some())
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum JobKind {
+    #[default]
+    Service,
+    Batch,
+    /// System and sysbatch.
+    System,
+    /// Periodic or parameterized: submitting it starts nothing.
+    Template,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Group {
+    pub(crate) name: String,
+    pub(crate) count: u64,
+    pub(crate) canaries: u64,
+    /// 0 replaces all instances at once, with no deployment.
+    pub(crate) max_parallel: u64,
+    pub(crate) min_healthy_time: Duration,
+    /// `None` is unlimited.
+    pub(crate) reschedule_attempts: Option<usize>,
+    pub(crate) port_labels: Vec<String>,
+    pub(crate) services: Vec<ServiceSpec>,
+    pub(crate) surge: Option<Surge>,
+}
+
+impl Group {
+    pub(crate) fn perch_services(&self) -> impl Iterator<Item = &ServiceSpec> {
+        self.services
+            .iter()
+            .filter(|service| super::Settings::opted_in(&service.meta))
+    }
+
+    /// The count without extra instances. One that somebody has changed since is taken as meant.
+    pub(crate) fn true_count(&self) -> u64 {
+        let untouched = self
+            .surge
+            .filter(|surge| surge.count + surge.extra == self.count);
+        untouched.map_or(self.count, |surge| surge.count)
+    }
+}
+
+/// A group's note of what `--surge` changed. It travels in the job, so it outlives the command.
+/// It is a stored format.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub(crate) struct Surge {
+    pub(crate) count: u64,
+    pub(crate) extra: u64,
+    pub(crate) max_parallel: u64,
+}

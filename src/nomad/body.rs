@@ -1,0 +1,202 @@
+//! A whole job in Nomad's JSON. perch edits a few fields and passes the rest through unread.
+
+use anyhow::{Context, ensure};
+use serde_json::{Map, Value, json};
+
+use super::job::{self, SURGE_ATTRIBUTE, SurgeNote};
+use crate::model::{Group, Job, Surge};
+
+/// The fields that perch reads. Nomad takes them in any letter case.
+const FIELDS: &str = "ID Name Namespace Region Type Stop Periodic ParameterizedJob TaskGroups Count Update Canary \
+    MaxParallel AutoPromote MinHealthyTime Constraints Networks DynamicPorts ReservedPorts Label ShutdownDelay Meta \
+    Tasks Lifecycle Sidecar Services Provider PortLabel TaskName AddressMode Address Tags CanaryTags CanaryMeta Checks \
+    Path Protocol Interval Timeout";
+/// Those of them, and of the others, whose keys are the user's.
+const OPAQUE: [&str; 5] = ["meta", "canarymeta", "env", "config", "header"];
+
+#[derive(Clone)]
+pub(crate) struct JobBody {
+    pub(super) json: Value,
+    /// The source that Nomad shows in its UI.
+    pub(super) submission: Option<Value>,
+    job: Job,
+}
+
+impl JobBody {
+    pub(crate) fn new(mut json: Value) -> anyhow::Result<Self> {
+        tidy(&mut json);
+        if json["ID"].is_null() {
+            json["ID"] = json["Name"].clone();
+        }
+        ensure!(
+            json["ID"].as_str().is_some_and(|id| !id.is_empty()),
+            "the job has no ID"
+        );
+        let wire: job::Job = serde_path_to_error::deserialize(&json)
+            .map_err(|error| anyhow::anyhow!("{} has the wrong type", error.path()))
+            .context("the job is not valid")?;
+        Ok(Self {
+            job: wire.summary(),
+            json,
+            submission: None,
+        })
+    }
+
+    pub(crate) fn with_source(mut self, hcl: &str, variables: &str) -> Self {
+        self.submission = Some(json!({ "Source": hcl, "Format": "hcl2", "Variables": variables }));
+        self
+    }
+
+    pub(crate) fn job(&self) -> &Job {
+        &self.job
+    }
+
+    pub(crate) fn id(&self) -> &str {
+        self.json["ID"].as_str().unwrap_or_default()
+    }
+
+    pub(crate) fn namespace(&self) -> Option<&str> {
+        self.json["Namespace"]
+            .as_str()
+            .filter(|name| !name.is_empty())
+    }
+
+    /// `global` is also what Nomad fills in when a job names no region.
+    pub(crate) fn region(&self) -> Option<&str> {
+        self.json["Region"]
+            .as_str()
+            .filter(|name| !["", "global"].contains(name))
+    }
+
+    /// Takes the true counts of the groups that `live` has too.
+    pub(crate) fn with_counts_of(&self, live: &Job) -> Self {
+        self.edit(|group, json| {
+            if let Some(live) = live.group(&group.name) {
+                json["Count"] = json!(live.true_count());
+            }
+        })
+    }
+
+    /// Adds instances to each group for which `extra` gives a number, and a note of how to undo it.
+    ///
+    /// Nomad places new instances before it replaces old ones, and both draw on `max_parallel`.
+    /// With that at most `extra`, an old instance stops only for a new one that is healthy.
+    pub(crate) fn surged(&self, extra: impl Fn(&Group) -> Option<u64>) -> Self {
+        self.edit(|group, json| {
+            let Some(extra) = extra(group) else { return };
+            let surge = Surge { count: group.count, extra, max_parallel: group.max_parallel };
+            json["Count"] = json!(group.count + extra);
+            json["Update"]["MaxParallel"] = json!(group.max_parallel.min(extra));
+            // Unlike meta, a constraint can be removed again without replacing any instance. This
+            // one holds on every node.
+            let note = json!({ "LTarget": SURGE_ATTRIBUTE, "Operand": "!=", "RTarget": SurgeNote::write(surge) });
+            json["Constraints"] = json["Constraints"].as_array().into_iter().flatten().cloned().chain([note]).collect();
+        })
+    }
+
+    pub(crate) fn unsurged(&self) -> Self {
+        self.edit(|group, json| {
+            let Some(surge) = group.surge else { return };
+            json["Count"] = json!(group.true_count());
+            json["Update"]["MaxParallel"] = json!(surge.max_parallel);
+            if let Some(constraints) = json["Constraints"].as_array_mut() {
+                constraints.retain(|constraint| constraint["LTarget"] != SURGE_ATTRIBUTE);
+            }
+        })
+    }
+
+    /// For planning what Nomad would place only after promotion.
+    pub(crate) fn without_canaries(&self) -> Self {
+        self.edit(|group, json| {
+            if group.canaries > 0 {
+                (json["Update"]["Canary"], json["Update"]["AutoPromote"]) =
+                    (json!(0), json!(false));
+            }
+        })
+    }
+
+    fn edit(&self, change: impl Fn(&Group, &mut Value)) -> Self {
+        let mut json = self.json.clone();
+        let groups = json["TaskGroups"].as_array_mut().into_iter().flatten();
+        self.job
+            .groups
+            .iter()
+            .zip(groups)
+            .for_each(|(group, json)| change(group, json));
+        let job = serde::Deserialize::deserialize(&json)
+            .map_or_else(|_| self.job.clone(), |wire: job::Job| wire.summary());
+        Self {
+            json,
+            job,
+            submission: self.submission.clone(),
+        }
+    }
+}
+
+/// Drops nulls, which mean the same as absence, and spells [`FIELDS`] as Nomad does.
+fn tidy(json: &mut Value) {
+    match json {
+        Value::Array(items) => items.iter_mut().for_each(tidy),
+        Value::Object(object) => {
+            let entries = std::mem::take(object)
+                .into_iter()
+                .filter(|(_, value)| !value.is_null());
+            *object = Map::from_iter(entries.map(|(key, mut value)| {
+                let users_own = OPAQUE.iter().any(|opaque| key.eq_ignore_ascii_case(opaque));
+                match FIELDS
+                    .split_whitespace()
+                    .find(|field| key.eq_ignore_ascii_case(field))
+                {
+                    Some(field) if users_own => (field.to_owned(), value),
+                    Some(field) => {
+                        tidy(&mut value);
+                        (field.to_owned(), value)
+                    }
+                    None => (key, value),
+                }
+            }));
+        }
+        _ => {}
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn body() -> JobBody {
+        JobBody::new(json!({ "name": "web", "update": { "maxparallel": 3 }, "taskgroups": [{ "name": "app", "count": 4, "meta": { "id": "x" } }] })).unwrap()
+    }
+
+    #[test]
+    fn fields_are_found_in_any_case_and_users_keys_stay_as_they_are() {
+        assert_eq!(
+            (body().id(), body().job().groups[0].max_parallel),
+            ("web", 3)
+        );
+        assert_eq!(body().json["TaskGroups"][0]["Meta"], json!({ "id": "x" }));
+    }
+
+    #[test]
+    fn surge_format_1_is_what_it_was_and_can_be_undone() {
+        let surged = body().surged(|_| Some(1));
+        assert_eq!(
+            surged.json["TaskGroups"][0]["Constraints"][0]["RTarget"],
+            r#"{"format":1,"count":4,"extra":1,"max_parallel":3}"#
+        );
+        let shape = |body: &JobBody| {
+            body.job()
+                .groups
+                .iter()
+                .map(|group| (group.count, group.max_parallel, group.surge.is_some()))
+                .collect::<Vec<_>>()
+        };
+        assert_eq!(shape(&surged), [(5, 1, true)]);
+        assert_eq!(shape(&surged.unsurged()), [(4, 3, false)]);
+        assert_eq!(shape(&body().with_counts_of(surged.job())), [(4, 3, false)]);
+        assert_eq!(
+            shape(&surged.edit(|_, json| json["Count"] = json!(9)).unsurged()),
+            [(9, 3, false)]
+        );
+    }
+}

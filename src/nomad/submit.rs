@@ -1,0 +1,231 @@
+//! The calls that submit a job and steer its deployment.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::Context;
+use reqwest::{Method, StatusCode};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::{JobBody, Nomad, job, placement, unless_unknown};
+use crate::http::{Error, Index, Request};
+use crate::model::{AllocRef, Evaluation, Job, JobRef, Shortfall};
+
+/// What submitting a job would do.
+pub(crate) struct Forecast {
+    pub(crate) changed: bool,
+    /// The groups whose instances would be replaced.
+    pub(crate) replaced: BTreeSet<String>,
+    pub(crate) shortfalls: Vec<Shortfall>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub(crate) struct Receipt {
+    pub(crate) job_modify_index: u64,
+    pub(crate) warnings: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Steer {
+    Promote,
+    Fail,
+    Pause,
+    Resume,
+}
+
+impl Nomad {
+    pub(crate) fn in_region(&self, region: &str) -> Self {
+        Self {
+            region: Some(region.to_owned()),
+            ..self.clone()
+        }
+    }
+
+    /// `variables` is the text of one variable file.
+    pub(crate) async fn parse(
+        &self,
+        namespace: &str,
+        hcl: &str,
+        variables: &str,
+    ) -> Result<Value, Error> {
+        let body = json!({ "JobHCL": hcl, "Variables": variables });
+        self.write(namespace, &["jobs", "parse"], &body)
+            .json()
+            .await
+    }
+
+    pub(crate) async fn job(&self, job: &JobRef) -> Result<Option<Job>, Error> {
+        let read = self
+            .read(&job.namespace, &["job", &job.id])
+            .json::<job::Job>()
+            .await;
+        Ok(unless_unknown(read, "job")?.map(|wire| wire.summary()))
+    }
+
+    /// The versions that Nomad still has, newest first.
+    pub(crate) async fn versions(&self, job: &JobRef) -> anyhow::Result<Vec<JobBody>> {
+        let read = self
+            .read(&job.namespace, &["job", &job.id, "versions"])
+            .json::<Value>()
+            .await;
+        let mut reply = unless_unknown(read, "job")?.unwrap_or_default();
+        let versions = reply["Versions"].as_array_mut().into_iter().flatten();
+        versions
+            .map(|json| JobBody::new(json.take()).context("cannot read the job that Nomad has"))
+            .collect()
+    }
+
+    /// Gives a version read from Nomad its source back, if Nomad kept it.
+    pub(crate) async fn recall_source(&self, job: &JobRef, body: &mut JobBody) {
+        let request = self.read(&job.namespace, &["job", &job.id, "submission"]);
+        body.submission = request
+            .query("version", body.job().version)
+            .json()
+            .await
+            .ok();
+    }
+
+    pub(crate) async fn plan(&self, job: &JobRef, body: &JobBody) -> Result<Forecast, Error> {
+        #[derive(Deserialize)]
+        #[serde(rename_all = "PascalCase")]
+        struct Wire {
+            diff: Diff,
+            annotations: Option<Annotations>,
+            #[serde(rename = "FailedTGAllocs")]
+            failures: Option<BTreeMap<String, placement::Metric>>,
+        }
+        #[derive(Deserialize)]
+        #[serde(rename_all = "PascalCase")]
+        struct Diff {
+            r#type: String,
+        }
+        #[derive(Deserialize)]
+        struct Annotations {
+            #[serde(rename = "DesiredTGUpdates")]
+            groups: Option<BTreeMap<String, Updates>>,
+        }
+        #[derive(Deserialize)]
+        #[serde(rename_all = "PascalCase")]
+        struct Updates {
+            destructive_update: u64,
+            canary: u64,
+        }
+        let request = json!({ "Job": body.json, "Diff": true });
+        let plan: Wire = self
+            .write(&job.namespace, &["job", &job.id, "plan"], &request)
+            .json()
+            .await?;
+        let groups = plan
+            .annotations
+            .and_then(|annotations| annotations.groups)
+            .into_iter()
+            .flatten();
+        Ok(Forecast {
+            changed: plan.diff.r#type != "None",
+            replaced: groups
+                .filter(|(_, updates)| updates.destructive_update + updates.canary > 0)
+                .map(|(name, _)| name)
+                .collect(),
+            shortfalls: plan
+                .failures
+                .into_iter()
+                .flatten()
+                .map(placement::shortfall)
+                .collect(),
+        })
+    }
+
+    /// `None` if the job is no longer `live`, in which case nothing was submitted.
+    pub(crate) async fn register(
+        &self,
+        job: &JobRef,
+        body: &JobBody,
+        live: Option<&Job>,
+    ) -> Result<Option<Receipt>, Error> {
+        let index = live.map_or(0, |live| live.modify_index);
+        let request = json!({ "Job": body.json, "Submission": body.submission, "EnforceIndex": true, "JobModifyIndex": index });
+        match self.write(&job.namespace, &["jobs"], &request).json().await {
+            Err(error)
+                if error.is(
+                    StatusCode::INTERNAL_SERVER_ERROR,
+                    "Enforcing job modify index",
+                ) =>
+            {
+                Ok(None)
+            }
+            receipt => receipt.map(Some),
+        }
+    }
+
+    pub(crate) async fn evaluations(
+        &self,
+        job: &JobRef,
+        index: Index,
+    ) -> Result<(Vec<Evaluation>, Index), Error> {
+        let request = self.read(&job.namespace, &["job", &job.id, "evaluations"]);
+        let (evaluations, index): (Option<Vec<placement::Eval>>, _) =
+            request.after(index).indexed().await?;
+        Ok((
+            evaluations.into_iter().flatten().map(Into::into).collect(),
+            index,
+        ))
+    }
+
+    /// Returns false if the deployment is no longer in a state to take it.
+    pub(crate) async fn steer(
+        &self,
+        job: &JobRef,
+        deployment: &str,
+        steer: Steer,
+    ) -> Result<bool, Error> {
+        let action = match steer {
+            Steer::Promote => "promote",
+            Steer::Fail => "fail",
+            Steer::Pause | Steer::Resume => "pause",
+        };
+        let body =
+            json!({ "DeploymentID": deployment, "All": true, "Pause": steer == Steer::Pause });
+        let overtaken = |error: &Error| {
+            ["terminal deployment", "healthy allocations"]
+                .iter()
+                .any(|text| error.is(StatusCode::INTERNAL_SERVER_ERROR, text))
+        };
+        match self
+            .write(&job.namespace, &["deployment", action, deployment], &body)
+            .send()
+            .await
+        {
+            Err(error) if overtaken(&error) => Ok(false),
+            reply => reply.map(|_| true),
+        }
+    }
+
+    /// The last few kilobytes of a task's stderr.
+    pub(crate) async fn stderr(&self, alloc: &AllocRef, task: &str) -> Result<String, Error> {
+        let request = self
+            .read(&alloc.namespace, &["client", "fs", "logs", &alloc.id])
+            .needs("read-logs");
+        let request = request
+            .query("task", task)
+            .query("type", "stderr")
+            .query("plain", true);
+        let bytes = request
+            .query("origin", "end")
+            .query("offset", 4096)
+            .send()
+            .await?
+            .bytes()
+            .await?;
+        Ok(String::from_utf8_lossy(&bytes).into_owned())
+    }
+
+    fn write(&self, namespace: &str, path: &[&str], body: &Value) -> Request<'_> {
+        let request = self
+            .request(Method::POST, path)
+            .query("namespace", namespace);
+        request
+            .body(body)
+            .needs(format!("submit-job in namespace {namespace}"))
+    }
+}

@@ -1,0 +1,228 @@
+//! Reviewing a job and handing it to Nomad.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, bail, ensure};
+
+use super::{Release, Tell, Traffic, first_contact};
+use crate::diagnose::{self, Review, Surroundings};
+use crate::http::Index;
+use crate::model::{DeploymentStatus, Ending, Job, JobKind, JobRef, short};
+use crate::nomad::{JobBody, Nomad};
+use crate::rollout::Verdict;
+
+pub(crate) struct Submission {
+    pub(crate) body: JobBody,
+    pub(crate) preserve_counts: bool,
+    pub(crate) supersede: bool,
+    pub(crate) surge: Option<u64>,
+}
+
+enum Submitted {
+    New(Job),
+    /// The same job is being deployed already.
+    Attached(Job),
+    Unchanged(Job),
+    Refused(Verdict),
+}
+
+/// Asks Consul only about a job that uses perch.
+pub(crate) async fn review(
+    nomad: &Nomad,
+    traffic: &Traffic,
+    reference: &JobRef,
+    job: &Job,
+    surging: bool,
+    tell: Tell<'_>,
+) -> anyhow::Result<Review> {
+    let look = async || {
+        let (placements, _) = nomad.placements(reference, Index::default()).await?;
+        let is_running = |job: &Job| {
+            placements
+                .iter()
+                .any(|placed| placed.is_live() && placed.version == job.version)
+        };
+        let versions = nomad.versions(reference).await?;
+        let running = versions
+            .iter()
+            .map(|body| body.unsurged().job().clone())
+            .filter(is_running)
+            .collect();
+        let consul = &traffic.consul;
+        let (agents, names) = match job.uses_perch() {
+            true => (
+                Some(consul.agents().await?),
+                consul.names(Index::default()).await?.0,
+            ),
+            false => (None, BTreeMap::new()),
+        };
+        anyhow::Ok(Surroundings {
+            running,
+            agents,
+            names,
+            prefixes: traffic.prefixes.clone(),
+            surging,
+        })
+    };
+    Ok(diagnose::review(
+        reference,
+        job,
+        &first_contact(tell, look).await?,
+    ))
+}
+
+impl Release<'_> {
+    pub(crate) async fn deploy(&self, submission: &Submission) -> anyhow::Result<Verdict> {
+        // The index check makes this safe to repeat: if a lost reply hid a success, the next attempt attaches.
+        match self.insist(async || self.submit(submission).await).await? {
+            Submitted::New(job) => {
+                self.event(format!("submitted version {} of {}", job.version, self.job));
+                self.see_through(job).await
+            }
+            Submitted::Attached(job) => {
+                self.event(format!(
+                    "following version {}, which is the same job",
+                    job.version
+                ));
+                self.see_through(job).await
+            }
+            Submitted::Unchanged(job) => {
+                let verdict = self.see_through(job).await?;
+                Ok(match verdict.ending {
+                    Ending::Complete => Verdict::good(Ending::Unchanged),
+                    Ending::Failed => {
+                        let reason = verdict.reason.unwrap_or_default();
+                        Verdict::bad(
+                            Ending::Failed,
+                            format!("the job is unchanged, and {reason}"),
+                        )
+                    }
+                    _ => verdict,
+                })
+            }
+            Submitted::Refused(verdict) => Ok(verdict),
+        }
+    }
+
+    async fn submit(&self, submission: &Submission) -> anyhow::Result<Submitted> {
+        let (nomad, job) = (&self.nomad, &self.job);
+        let live = nomad.job(job).await?;
+        let mut body = submission.body.clone();
+        if let Some(live) = &live {
+            if submission.preserve_counts {
+                body = body.with_counts_of(live);
+            }
+            let latest = nomad
+                .latest_deployment(job)
+                .await?
+                .filter(|deployment| deployment.is_of(live));
+            let as_live = body.surged(|group| Some(live.group(&group.name)?.surge?.extra));
+            let forecast = nomad.plan(job, &as_live).await?;
+            match latest {
+                Some(latest) if !forecast.changed && latest.is_active() => {
+                    return Ok(Submitted::Attached(live.clone()));
+                }
+                // Nomad would not retry it, or would only because another token counts as a change.
+                Some(latest)
+                    if !forecast.changed
+                        && (latest.status == DeploymentStatus::Failed || live.is_surged()) =>
+                {
+                    return Ok(Submitted::Unchanged(live.clone()));
+                }
+                Some(latest) if latest.is_active() && !submission.supersede => bail!(
+                    "deployment {} of {job} is still active ({}); promote or abort it, or pass --supersede to replace it",
+                    short(&latest.id),
+                    latest.description
+                ),
+                _ => {}
+            }
+
+            if let Some(extra) = submission
+                .surge
+                .filter(|_| forecast.changed && !forecast.replaced.is_empty())
+            {
+                ensure!(
+                    body.job().kind == JobKind::Service,
+                    "--surge works only for service jobs"
+                );
+                let replaced = || {
+                    body.job()
+                        .groups
+                        .iter()
+                        .filter(|group| forecast.replaced.contains(&group.name))
+                };
+                if let Some(group) = replaced().find(|group| group.max_parallel == 0) {
+                    bail!(
+                        "--surge needs a deployment, and group {:?} has max_parallel = 0",
+                        group.name
+                    );
+                }
+                body =
+                    body.surged(|group| forecast.replaced.contains(&group.name).then_some(extra));
+                let shortfalls = nomad
+                    .plan(job, &body.without_canaries())
+                    .await
+                    .context("cannot add the extra instances")?
+                    .shortfalls;
+                if !shortfalls.is_empty() {
+                    self.event(
+                        "there is no room for the extra instances, so nothing was submitted",
+                    );
+                    return Ok(Submitted::Refused(Verdict::unplaced(shortfalls)));
+                }
+            }
+        }
+        self.register(&body, live.as_ref())
+            .await
+            .map(|(job, changed)| {
+                if changed {
+                    Submitted::New(job)
+                } else {
+                    Submitted::Unchanged(job)
+                }
+            })
+    }
+
+    /// Returns the version that `body` is in Nomad, and whether it is a new one.
+    pub(super) async fn register(
+        &self,
+        body: &JobBody,
+        live: Option<&Job>,
+    ) -> anyhow::Result<(Job, bool)> {
+        let receipt = self
+            .nomad
+            .register(&self.job, body, live)
+            .await
+            .context("Nomad did not take the job")?;
+        let receipt = receipt.with_context(|| {
+            format!(
+                "someone else changed {} at the same moment, so nothing was submitted; try again",
+                self.job
+            )
+        })?;
+        if !receipt.warnings.trim().is_empty() {
+            self.warn(format_args!(
+                "Nomad says: {}",
+                receipt
+                    .warnings
+                    .split_whitespace()
+                    .collect::<Vec<_>>()
+                    .join(" ")
+            ));
+        }
+        // For an unchanged job, the receipt's index is not that of any version.
+        let versions = self
+            .insist(async || self.nomad.versions(&self.job).await)
+            .await?;
+        let mut jobs = versions.iter().map(JobBody::job);
+        let new = jobs.find(|job| {
+            job.modify_index == receipt.job_modify_index
+                && live.is_none_or(|live| job.version > live.version)
+        });
+        match (new, live) {
+            (Some(new), _) => Ok((new.clone(), true)),
+            (None, Some(live)) => Ok((live.clone(), false)),
+            (None, None) => bail!("{} was purged right after it was submitted", self.job),
+        }
+    }
+}

@@ -1,0 +1,94 @@
+//! Whether what Nomad calls healthy can also be found in Consul.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use super::{Rollout, Snapshot};
+use crate::model::{EntryKey, Placement, Role, ServiceSpec, Settings, short};
+
+/// An agent registers an instance as it starts, long before Nomad finds it healthy.
+const PATIENCE: Duration = Duration::from_secs(2);
+
+/// perch's entries in the catalog, and whether each passes.
+pub(crate) type Listed = BTreeMap<EntryKey, bool>;
+
+pub(super) struct Gap {
+    pub(super) what: String,
+    /// When it stops being an ordinary delay. Never, if the catalog could not be read.
+    pub(super) overdue: Option<Instant>,
+}
+
+impl Rollout {
+    pub(super) fn catalog_gap(
+        &mut self,
+        snapshot: &Snapshot,
+        own: &[&Placement],
+        now: Instant,
+    ) -> Option<Gap> {
+        if !self.rules.catalog || !self.job.uses_perch() {
+            return None;
+        }
+        let Some(listed) = &snapshot.listed else {
+            return Some(Gap {
+                what: "Consul's catalog".into(),
+                overdue: None,
+            });
+        };
+        let before = std::mem::take(&mut self.unlisted);
+        let mut gaps = Vec::new();
+        for placed in own
+            .iter()
+            .filter(|placed| placed.is_running() && placed.healthy != Some(false))
+        {
+            let role = if placed.canary {
+                Role::Canary
+            } else {
+                Role::Stable
+            };
+            let services = self
+                .job
+                .group(&placed.group)
+                .into_iter()
+                .flat_map(|group| group.perch_services());
+            let judged = placed.healthy.is_some() || self.deployment(snapshot).is_none();
+            for service in services.filter(|service| judged && is_expected(service, role)) {
+                let patience = match listed.get(&EntryKey {
+                    alloc: placed.id.clone(),
+                    role,
+                    slot: service.slot(),
+                }) {
+                    Some(true) => continue,
+                    Some(false) => {
+                        PATIENCE
+                            + service
+                                .checks
+                                .iter()
+                                .map(|check| check.interval)
+                                .max()
+                                .unwrap_or(PATIENCE)
+                    }
+                    None => PATIENCE,
+                };
+                let since = *self
+                    .unlisted
+                    .entry(placed.id.clone())
+                    .or_insert(before.get(&placed.id).copied().unwrap_or(now));
+                let what = format!(
+                    "{} of allocation {} on node {} to pass in Consul",
+                    service.name,
+                    short(&placed.id),
+                    placed.node_name
+                );
+                gaps.push(Gap {
+                    what,
+                    overdue: Some(since + patience),
+                });
+            }
+        }
+        gaps.into_iter().min_by_key(|gap| gap.overdue)
+    }
+}
+
+fn is_expected(service: &ServiceSpec, role: Role) -> bool {
+    !service.transient && Settings::instances_in(&service.meta).include(role)
+}

@@ -13,11 +13,13 @@ use crate::model::{Allocation, ClientStatus, JobRef, Port};
 #[serde(from = "Fields")]
 pub(super) struct Wire(pub(super) Allocation);
 
+/// Nomad leaves out every field that is empty, so only those that never are may be required.
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
 struct Fields {
     #[serde(rename = "ID")]
     id: String,
+    #[serde(default)]
     name: String,
     namespace: String,
     #[serde(rename = "JobID")]
@@ -26,12 +28,14 @@ struct Fields {
     task_group: String,
     #[serde(rename = "NodeID")]
     node_id: String,
+    #[serde(default)]
     node_name: String,
-    #[serde(rename = "DeploymentID")]
+    #[serde(rename = "DeploymentID", default)]
     deployment_id: String,
     desired_status: String,
     client_status: String,
     modify_index: u64,
+    #[serde(default)]
     modify_time: i64,
     #[serde(default, deserialize_with = "null_as_default")]
     desired_transition: Transition,

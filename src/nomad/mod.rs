@@ -127,7 +127,9 @@ impl Nomad {
             #[serde(rename = "ID")]
             id: String,
             service_name: String,
+            #[serde(default)]
             address: String,
+            #[serde(default)]
             port: u16,
             #[serde(default, deserialize_with = "null_as_default")]
             tags: Vec<String>,
@@ -156,6 +158,7 @@ impl Nomad {
         struct Wire {
             service: String,
             status: String,
+            #[serde(default)]
             output: String,
         }
         let request = self.read(

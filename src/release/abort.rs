@@ -43,16 +43,8 @@ impl Release<'_> {
         deployment: &Deployment,
         drain: Drain,
     ) -> anyhow::Result<()> {
-        let (placements, _) = self
-            .insist(async || self.nomad.placements(&self.job, Index::default()).await)
-            .await?;
-        self.note_canaries(
-            &placements
-                .iter()
-                .filter(|placed| placed.version == job.version)
-                .collect::<Vec<_>>(),
-        )
-        .await;
+        self.note_canaries(&Vec::from_iter(&self.placements(job).await?))
+            .await;
         if job.uses_perch() && deployment.is_in_canary() {
             let mut lacking = "no answer".to_owned();
             match tokio::time::timeout(drain.timeout, self.withdraw(deployment, &mut lacking)).await

@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 use anyhow::Context;
 
 use crate::http::{self, Index};
-use crate::model::{Deployment, Ending, Job, JobRef, short};
+use crate::model::{Deployment, Ending, Job, JobRef, Placement, short};
 use crate::nomad::Nomad;
 use crate::rollout::{Rules, Verdict};
 use crate::watch::Backoff;
@@ -52,10 +52,17 @@ pub(crate) struct Release<'a> {
 impl Release<'_> {
     /// Follows the job's present version, or that of the deployment `meant`.
     pub(crate) async fn wait(&self, meant: Option<&str>) -> anyhow::Result<Verdict> {
-        match self.find(meant).await? {
-            Ok((job, _)) => self.see_through(job).await,
-            Err(superseded) => Ok(superseded),
+        let job = match self.find(meant).await? {
+            Ok((job, _)) => job,
+            Err(superseded) => return Ok(superseded),
+        };
+        if self.rules.promote {
+            // A canary with no agent would otherwise be waited for until the time is up.
+            let placements = self.placements(&job).await?;
+            self.require_agents(&job, &Vec::from_iter(&placements))
+                .await?;
         }
+        self.see_through(job).await
     }
 
     /// The version to act on and its deployment, unless `meant` names another.
@@ -97,6 +104,14 @@ impl Release<'_> {
             self.job
         );
         Ok(Err(Verdict::bad(Ending::Superseded, reason)))
+    }
+
+    async fn placements(&self, job: &Job) -> anyhow::Result<Vec<Placement>> {
+        let (mut placements, _) = self
+            .insist(async || self.nomad.placements(&self.job, Index::default()).await)
+            .await?;
+        placements.retain(|placed| placed.version == job.version);
+        Ok(placements)
     }
 
     /// Rides out an outage of any length. The caller bounds the time.

@@ -6,19 +6,6 @@ use crate::rollout::{Rules, Verdict};
 
 impl Release<'_> {
     pub(super) async fn see_through(&self, job: Job) -> anyhow::Result<Verdict> {
-        if self.rules.promote {
-            let (placements, _) = self
-                .insist(async || self.nomad.placements(&self.job, Default::default()).await)
-                .await?;
-            self.require_agents(
-                &job,
-                &placements
-                    .iter()
-                    .filter(|placed| placed.version == job.version)
-                    .collect::<Vec<_>>(),
-            )
-            .await?;
-        }
         let verdict = self.follow(&job, self.rules).await?;
         match verdict.ending {
             Ending::Complete => self

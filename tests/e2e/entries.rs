@@ -233,6 +233,30 @@ fn a_grpc_check_is_run_by_consul() {
 }
 
 #[test]
+fn allocations_without_a_deployment_or_a_network_are_read_like_any_other() {
+    let stage = Stage::shared("undeployed");
+    let job = stage.job().on("a").add_group("bare", "").on("a");
+    let mut job = job
+        .env("NOMAD_ADDR_http", "127.0.0.1:0")
+        .group(|group| (group["Networks"], group["Services"]) = (json!([]), json!([])));
+    job.0["Type"] = json!("batch");
+    job.0["TaskGroups"]
+        .as_array_mut()
+        .unwrap()
+        .iter_mut()
+        .for_each(|group| group["Update"] = json!(null));
+    stage.nomad.submit(&job);
+    let live = wait_for("both allocations", || stage.live(), |live| live.len() == 2);
+    stage.await_entries(
+        "undeployed",
+        &live
+            .into_iter()
+            .filter(|alloc| alloc.group == "app")
+            .collect::<Vec<_>>(),
+    );
+}
+
+#[test]
 fn a_job_id_with_awkward_characters_is_followed() {
     let stage = Stage::shared("awkward");
     let mut job = stage.job();

@@ -58,7 +58,7 @@ fn a_canary_that_cannot_be_placed_is_never_ready_and_neither_is_a_later_batch() 
     assert_eq!(ids(&stage.live()), before);
 
     // The canary takes the only such port, and only an evaluation after the promotion finds out.
-    let port = json!([{ "Label": "only", "Value": stage.port() }]);
+    let port = json!([{ "Label": "only", "Value": stage.port(), "HostNetwork": "v6" }]);
     let job = job
         .version("v3")
         .on("a")
@@ -107,7 +107,7 @@ fn batch_and_system_jobs_are_judged_too() {
     stage
         .deploy(&too_big(system.clone()), &QUICK)
         .exits(3)
-        .says("2 allocations could not be placed")
+        .says("\"memory\" is exhausted")
         .result("unplaced");
     stage
         .deploy(&system.on("a"), &QUICK)

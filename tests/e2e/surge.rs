@@ -118,7 +118,7 @@ fn the_next_command_restores_the_count_after_a_kill_and_it_never_ratchets_up() {
 #[test]
 fn without_room_or_with_a_bad_version_the_old_instances_are_untouched() {
     let stage = Stage::shared("surge-tight");
-    let port = json!([{ "Label": "only", "Value": stage.port() }]);
+    let port = json!([{ "Label": "only", "Value": stage.port(), "HostNetwork": "v6" }]);
     let tight = job(&stage, 1, 0)
         .on("a")
         .group(|group| group["Networks"][0]["ReservedPorts"] = port);

@@ -17,6 +17,12 @@ variable "namespaces" {
   default     = "default"
 }
 
+variable "env" {
+  description = "More CONSUL_* variables, such as CONSUL_HTTP_TOKEN_FILE and CONSUL_CACERT."
+  type        = map(string)
+  default     = {}
+}
+
 job "perch-agent" {
   type      = "system"
   node_pool = "all"
@@ -48,10 +54,10 @@ job "perch-agent" {
         env = true
       }
 
-      env {
-        NOMAD_ADDR       = "unix://${NOMAD_SECRETS_DIR}/api.sock"
+      env = merge(var.env, {
+        NOMAD_ADDR       = "unix://$${NOMAD_SECRETS_DIR}/api.sock"
         CONSUL_HTTP_ADDR = var.consul_addr
-      }
+      })
 
       resources {
         cpu    = 50

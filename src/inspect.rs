@@ -8,7 +8,9 @@ use crate::agent::consider;
 use crate::consul::{Consul, Survey};
 use crate::diagnose::{self, ConsulSide, JobStatus, NomadSide};
 use crate::http::{Error, Index};
-use crate::model::{Allocation, Health, Instance, JobRef, Node, Provider, Scope};
+use crate::model::{
+    Allocation, Health, Instance, JobRef, Node, Presence, Provider, Scope, StoredSplit,
+};
 use crate::nomad::Nomad;
 use crate::reconcile::{Config, Fact, View};
 use crate::routing::Prefixes;
@@ -153,7 +155,10 @@ impl Inspector {
                 .catalog(survey.names_of(|alloc| allocs.is_empty() || allocs.contains(alloc)))
                 .await?,
             agents: self.consul.agents().await?,
-            split: self.consul.split(job, Index::default()).await?.0.0,
+            split: match self.consul.split(job, Index::default()).await {
+                Ok(((split, _), _)) => split,
+                Err(error) => StoredSplit::Unreadable(error.to_string()),
+            },
             filtered: survey.filtered,
         })
     }
@@ -167,8 +172,8 @@ impl Inspector {
                 .or_default()
                 .push(alloc.clone());
         }
-        for agent in &consul.agents {
-            let Some(allocs) = by_node.remove(&*agent.node) else {
+        for (node, allocs) in by_node {
+            let Some(agent) = Presence::serving(&consul.agents, node, &allocs[0].id) else {
                 continue;
             };
             for alloc in &allocs {
@@ -207,12 +212,13 @@ impl Inspector {
                 .on_node(&agent.consul_node, Index::default())
                 .await?
                 .0;
-            local.retain(|instance| instance.owner().is_none());
+            local.retain(|instance| !instance.is_perchs());
             view.local = Fact::Known(local);
             view.list(Fact::Known(allocs));
             let config = Config {
                 scope: agent.scope.clone().unwrap_or_else(Scope::all),
                 prefixes: self.prefixes.clone(),
+                only: None,
             };
             if let Some(plan) = consider(&self.nomad, &self.consul, &config, &mut view).await? {
                 nomad.absences.extend(plan.absences);

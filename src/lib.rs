@@ -21,6 +21,7 @@
 //! - `inspect`: gathers what `diagnose` needs.
 //! - `verify`: sends requests and tests their split.
 //!
+//! `monitor` serves the health and metrics of the first two.
 //! `cli` has one file per command, and is the only module that prints.
 
 mod agent;
@@ -31,7 +32,10 @@ mod http;
 mod inspect;
 mod jobfile;
 mod model;
+mod monitor;
 mod nomad;
+#[cfg(test)]
+mod properties;
 mod reconcile;
 mod rollout;
 

@@ -11,7 +11,7 @@ use crate::consul::Consul;
 use crate::http::{Error, Index};
 use crate::nomad::Nomad;
 use crate::reconcile::{Answer, Fact, Question};
-use crate::watch::{Task, follow, insist};
+use crate::watch::{Backend, Task, follow, insist};
 
 /// Short reads under way at once, for each of Nomad and Consul.
 const READS: usize = 2;
@@ -95,7 +95,7 @@ async fn inquire(context: Context, slots: Arc<Slots>, ticket: Ticket, question: 
             let _slot = slots.consul.acquire().await;
             read(Index::default()).await
         };
-        let line = context.outages.line("read from Consul's servers");
+        let line = context.line(Backend::Consul, "read from Consul's servers");
         follow(line, next, |answer| deliver(answer.into())).await;
     } else {
         let once = || async {
@@ -103,7 +103,7 @@ async fn inquire(context: Context, slots: Arc<Slots>, ticket: Ticket, question: 
             read(Index::default()).await
         };
         let (answer, _) = insist(
-            &mut context.outages.line("read an allocation's details"),
+            &mut context.line(Backend::Nomad, "read an allocation's details"),
             once,
         )
         .await;

@@ -3,56 +3,74 @@
 use std::time::Duration;
 
 use tokio::sync::watch;
+use tokio::time::Instant;
 use tracing::info;
 
-use super::Context;
+use super::{Context, News};
 use crate::http::Error;
 use crate::model::{Presence, Registration};
-use crate::reconcile::Config;
+use crate::watch::Backend;
 
 const BEAT: Duration = Duration::from_secs(2);
 
-pub(super) async fn keep(context: Context, config: Config, mut synced: watch::Receiver<bool>) {
-    let entry = Presence::registration(
-        &context.node_id,
-        &config.scope,
-        config.prefixes.traefik_off(),
+pub(super) async fn keep(context: Context, mut synced: watch::Receiver<bool>) {
+    let mut servers = context.line(
+        Backend::Nomad,
+        "read from a Nomad cluster that has a leader",
     );
-    let check_id = Registration::check_id(&entry.id, 0);
-    let mut servers = context.outages.line("reach a Nomad leader");
-    let mut renewals = context.outages.line("renew the perch-agent check");
-    let mut registered = false;
+    let mut renewals = context.line(Backend::Consul, "renew the perch-agent check");
+    let namespaces = context.config.scope.named();
+    let mut turn = 0;
+    let mut announced = None;
     loop {
-        let next = tokio::time::Instant::now() + BEAT;
-        // A Nomad client that has lost its servers holds blocking queries open, so their silence
-        // proves nothing.
-        match context.nomad.has_leader(BEAT).await {
-            Ok(true) => servers.up(),
+        let next = Instant::now() + BEAT;
+        // Blocking queries stay silent both when a client has lost its servers and when a token
+        // has lost a namespace. Each beat tries one namespace, and stays on one that fails.
+        let namespace = namespaces.iter().cycle().nth(turn);
+        let mut recovered = false;
+        match context.nomad.probe(namespace.copied(), BEAT).await {
+            Ok(true) => {
+                recovered = servers.up();
+                turn = (turn + 1) % namespaces.len().max(1);
+            }
             Ok(false) => servers.down(&"the servers have no leader"),
             Err(error) => servers.down(&error),
         }
 
         let was_synced = *synced.borrow();
+        let entry = registration(&context);
         let renewal = async {
-            if !registered {
-                register(&context, &entry).await?;
-                renewals.up();
+            if announced.as_ref() != Some(&entry.meta) {
+                announce(&context, &entry).await?;
+                // The entry may have gone with the others, or the token may be a new one.
+                context.send(News::Local);
+                recovered |= renewals.up();
             }
-            let outages = context.outages.current().join("; ");
+            let (check, outages) = (
+                Registration::check_id(&entry.id, 0),
+                context.monitor.outages.current().join("; "),
+            );
             match (outages.is_empty(), was_synced) {
                 // A restart that catches up within the TTL is never seen.
                 (true, false) => Ok(()),
-                (true, true) => context.consul.renew(&check_id, Ok(())).await,
-                (false, _) => context.consul.renew(&check_id, Err(&outages)).await,
+                (true, true) => context.consul.renew(&check, Ok(()), BEAT).await,
+                (false, _) => context.consul.renew(&check, Err(&outages), BEAT).await,
             }
         };
         let result: Result<(), Error> = renewal.await;
-        registered = result.is_ok();
-        if let Err(error) = result {
-            renewals.down(&error);
+        announced = result
+            .inspect_err(|error| renewals.down(error))
+            .ok()
+            .map(|()| entry.meta);
+        if recovered {
+            context.send(News::Recovered);
         }
 
         if was_synced {
+            context
+                .monitor
+                .outages
+                .stamp(&[Backend::Nomad, Backend::Consul]);
             tokio::time::sleep_until(next).await;
         } else {
             let _ = tokio::time::timeout_at(next, synced.wait_for(|&synced| synced)).await;
@@ -60,7 +78,13 @@ pub(super) async fn keep(context: Context, config: Config, mut synced: watch::Re
     }
 }
 
-async fn register(context: &Context, entry: &Registration) -> Result<(), Error> {
+/// If this fails, the check runs out and Consul reaps the entry.
+pub(super) async fn withdraw(context: &Context) {
+    let entry = registration(context);
+    let _ = tokio::time::timeout(BEAT, context.consul.deregister(&entry.id, &entry.name)).await;
+}
+
+async fn announce(context: &Context, entry: &Registration) -> Result<(), Error> {
     let local = context.consul.local().await?;
     if !local
         .instances
@@ -71,4 +95,17 @@ async fn register(context: &Context, entry: &Registration) -> Result<(), Error> 
         info!(service = entry.name, "announced the agent");
     }
     Ok(())
+}
+
+fn registration(context: &Context) -> Registration {
+    let config = &context.config;
+    let alloc = config.only.as_ref().map(|alloc| &*alloc.id);
+    let mut entry = Presence::registration(
+        &context.node_id,
+        alloc,
+        &config.scope,
+        config.prefixes.traefik_off(),
+    );
+    entry.sign(context.consul.credential().as_deref());
+    entry
 }

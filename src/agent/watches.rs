@@ -3,9 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use reqwest::StatusCode;
+
 use super::{Context, News};
-use crate::model::{Allocation, Provider, Scope, Settings};
-use crate::watch::{Task, follow, insist, jittered};
+use crate::model::{Allocation, Node, Provider, Settings};
+use crate::watch::{Backend, Task, follow, insist, jittered};
 
 /// Nomad's event stream can skip events without saying so.
 const RESYNC: Duration = Duration::from_secs(300);
@@ -42,16 +44,11 @@ impl Watches {
     }
 
     /// Subscribes to the jobs that have a source in Nomad's registry on this node.
-    pub(super) fn follow_jobs(
-        &mut self,
-        context: &Context,
-        scope: &Scope,
-        allocations: &[Allocation],
-    ) {
+    pub(super) fn follow_jobs(&mut self, context: &Context, allocations: &[Allocation]) {
         let mut wanted = BTreeMap::<&str, BTreeSet<String>>::new();
         for alloc in allocations
             .iter()
-            .filter(|alloc| alloc.is_live() && scope.serves(&alloc.job.namespace))
+            .filter(|alloc| alloc.is_live() && context.config.scope.serves(&alloc.job.namespace))
         {
             let mut services = alloc.services.iter();
             if services
@@ -81,8 +78,19 @@ impl Watches {
 }
 
 async fn allocations(context: Context) {
-    let line = context.outages.line("list the node's allocations");
-    let read = |index| context.nomad.node_allocations(&context.node_id, index);
+    let line = context.line(Backend::Nomad, "list the node's allocations");
+    let context = &context;
+    let read = |index| async move {
+        match &context.config.only {
+            Some(alloc) => context.nomad.one_allocation(alloc, index).await,
+            None => {
+                context
+                    .nomad
+                    .node_allocations(&context.node_id, index)
+                    .await
+            }
+        }
+    };
     follow(line, read, |listing| {
         context.send(News::Listing(listing.into()))
     })
@@ -90,11 +98,23 @@ async fn allocations(context: Context) {
 }
 
 async fn resync(context: Context) {
-    let mut line = context.outages.line("read the node");
+    let mut line = context.line(Backend::Nomad, "read the node");
     loop {
-        context.send(News::Node(
-            insist(&mut line, || context.nomad.node(&context.node_id)).await,
-        ));
+        let read = || async {
+            match context.nomad.node(&context.node_id).await {
+                // A sidecar gets by without the node's variables.
+                Err(error)
+                    if context.config.only.is_some() && error.is(StatusCode::FORBIDDEN, "") =>
+                {
+                    Ok(Node {
+                        id: context.node_id.clone(),
+                        ..Node::default()
+                    })
+                }
+                node => node,
+            }
+        };
+        context.send(News::Node(insist(&mut line, read).await));
         tokio::time::sleep(jittered(RESYNC)).await;
         context.send(News::Resync(None));
     }
@@ -102,13 +122,13 @@ async fn resync(context: Context) {
 
 /// The local agent's own lists do not block, but it syncs every change to the catalog at once.
 async fn catalog(context: Context, node: String) {
-    let line = context.outages.line("watch the node in Consul's catalog");
+    let line = context.line(Backend::Consul, "watch the node in Consul's catalog");
     let read = |index| context.consul.on_node(&node, index);
     follow(line, read, |_| context.send(News::Local)).await;
 }
 
 async fn sources(context: Context, namespace: String, jobs: BTreeSet<String>) {
-    let mut line = context.outages.line("follow Nomad's service events");
+    let mut line = context.line(Backend::Nomad, "follow Nomad's service events");
     loop {
         let mut stream = insist(&mut line, || {
             context.nomad.service_events(&namespace, &jobs)

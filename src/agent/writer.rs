@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
+use metrics::{counter, histogram};
 use tracing::{debug, info, warn};
 
 use crate::consul::Consul;
@@ -82,6 +83,7 @@ async fn write(consul: &Consul, action: &Action, failed: &mut bool) -> bool {
         name,
         owner,
         reason,
+        held_since,
     } = action;
     let (done, result) = match write {
         Write::Register(entry) => ("registered", consul.register(entry).await),
@@ -99,6 +101,13 @@ async fn write(consul: &Consul, action: &Action, failed: &mut bool) -> bool {
             log!(debug, cause = error.to_string(), "still not {done}")
         }
         Err(error) => log!(warn, cause = error.to_string(), "not {done}; retrying"),
+    }
+    if result.is_ok() {
+        counter!("perch_writes_total", "kind" => done).increment(1);
+        counter!("perch_holds_expired_total").increment((*reason == Reason::HoldExpired).into());
+        held_since
+            .iter()
+            .for_each(|since| histogram!("perch_handoff_seconds").record(since.elapsed()));
     }
     result.is_ok()
 }

@@ -1,11 +1,11 @@
 //! `perch agent`
 
 use super::connection::{ConsulArgs, NomadArgs};
-use super::daemon::{self, LogArgs};
+use super::daemon::DaemonArgs;
 use super::options::{PrefixArgs, id};
 use super::output::{Report, say, warn};
 use crate::agent::Agent;
-use crate::model::{Grant, Scope};
+use crate::model::{AllocRef, Grant, Scope};
 use crate::reconcile::{Action, Config, Plan, Wait, Write};
 
 /// Keep this node's canaries and promoted instances in Consul, under separate names
@@ -26,6 +26,10 @@ pub(super) struct Args {
     #[arg(long, value_name = "ID", value_parser = id)]
     node_id: Option<String>,
 
+    /// Serve only this allocation, as its sidecar task, in the namespace that NOMAD_NAMESPACE names
+    #[arg(long, value_name = "ID", value_parser = id, conflicts_with = "namespace")]
+    alloc: Option<String>,
+
     /// Print what the agent would write now, change nothing, and exit
     #[arg(long)]
     dry_run: bool,
@@ -33,7 +37,7 @@ pub(super) struct Args {
     #[command(flatten)]
     prefixes: PrefixArgs,
     #[command(flatten)]
-    log: LogArgs,
+    daemon: DaemonArgs,
     #[command(flatten)]
     nomad: NomadArgs,
     #[command(flatten)]
@@ -42,12 +46,24 @@ pub(super) struct Args {
 
 impl Args {
     pub(super) async fn run(self) -> anyhow::Result<Report> {
+        let own_namespace = std::env::var("NOMAD_NAMESPACE")
+            .ok()
+            .filter(|name| !name.is_empty());
+        let only = self.alloc.map(|id| AllocRef {
+            namespace: own_namespace.unwrap_or_else(|| "default".into()),
+            id,
+        });
+        let grants = match &only {
+            Some(alloc) => vec![alloc.namespace.parse().map_err(anyhow::Error::msg)?],
+            None => self.namespace,
+        };
         let agent = Agent {
             nomad: self.nomad.connect()?,
             consul: self.consul.connect()?,
             node_id: self.node_id,
             config: Config {
-                scope: Scope(self.namespace),
+                scope: Scope(grants),
+                only,
                 prefixes: self.prefixes.prefixes(),
             },
         };
@@ -55,7 +71,9 @@ impl Args {
             print(&agent.preview().await?);
             return Ok(Report::silent());
         }
-        daemon::run(&self.log, agent.run()).await
+        self.daemon
+            .run(async |monitor, stop| agent.run(monitor, stop).await)
+            .await
     }
 }
 

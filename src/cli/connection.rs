@@ -194,11 +194,27 @@ pub(super) struct ConsulArgs {
         hide_short_help = true
     )]
     consul_tls_server_name: Option<String>,
+    /// Namespace, in Consul Enterprise
+    #[arg(
+        long,
+        env = "CONSUL_NAMESPACE",
+        value_name = "NAME",
+        hide_short_help = true
+    )]
+    consul_namespace: Option<String>,
+    /// Admin partition, in Consul Enterprise
+    #[arg(
+        long,
+        env = "CONSUL_PARTITION",
+        value_name = "NAME",
+        hide_short_help = true
+    )]
+    consul_partition: Option<String>,
 }
 
 impl ConsulArgs {
     pub(super) fn connect(&self) -> anyhow::Result<Consul> {
-        Consul::new(Endpoint {
+        let endpoint = Endpoint {
             address: set(&self.consul_addr).unwrap_or_else(|| "127.0.0.1:8500".into()),
             force_tls: self.consul_ssl == Some(Switch::On),
             token: token(&self.consul_token, &self.consul_token_file),
@@ -211,7 +227,12 @@ impl ConsulArgs {
                 server_name: set(&self.consul_tls_server_name),
                 skip_verify: self.consul_ssl_verify == Some(Switch::Off),
             },
-        })
+        };
+        Consul::new(
+            endpoint,
+            set(&self.consul_namespace),
+            set(&self.consul_partition),
+        )
     }
 }
 

@@ -1,6 +1,8 @@
-//! What the long-running commands share: logs, and stopping on a signal.
+//! What the long-running commands share: logs, `--listen`, and stopping on a signal.
 
 use std::io::{IsTerminal, stderr};
+use std::net::SocketAddr;
+use std::pin::Pin;
 
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::{Level, info};
@@ -8,10 +10,15 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
 use super::output::Report;
+use crate::monitor::Monitor;
 
 #[derive(clap::Args)]
-#[command(next_help_heading = "Logs")]
-pub(super) struct LogArgs {
+#[command(next_help_heading = "Monitoring")]
+pub(super) struct DaemonArgs {
+    /// Serve /healthz, /v1/status and /metrics here, with no authentication
+    #[arg(long, value_name = "IP:PORT")]
+    listen: Option<SocketAddr>,
+
     /// How log lines are written to stderr
     #[arg(
         long,
@@ -32,32 +39,48 @@ enum Format {
     Json,
 }
 
-/// Runs `work` until SIGINT or SIGTERM.
-pub(super) async fn run(
-    log: &LogArgs,
-    work: impl Future<Output = anyhow::Result<()>>,
-) -> anyhow::Result<Report> {
-    let lines = tracing_subscriber::fmt::layer()
-        .with_writer(stderr)
-        .with_target(false);
-    let lines = match log.log_format {
-        Format::Text => lines.with_ansi(stderr().is_terminal()).boxed(),
-        Format::Json => lines.json().flatten_event(true).boxed(),
-    };
-    // Libraries stay silent at every level: their traces can hold headers and bodies.
-    let only_perch = Targets::new().with_target("perch", log.log_level);
-    tracing_subscriber::registry()
-        .with(lines)
-        .with(only_perch)
-        .init();
+/// Resolves at SIGINT or SIGTERM.
+pub(super) type Stop = Pin<Box<dyn Future<Output = ()>>>;
 
-    let mut interrupt = signal(SignalKind::interrupt())?;
-    let mut terminate = signal(SignalKind::terminate())?;
-    tokio::select! {
-        result = work => return result.map(|()| Report::silent()),
-        _ = interrupt.recv() => {}
-        _ = terminate.recv() => {}
+pub(super) fn stop_signal() -> std::io::Result<Stop> {
+    let (mut interrupt, mut terminate) = (
+        signal(SignalKind::interrupt())?,
+        signal(SignalKind::terminate())?,
+    );
+    Ok(Box::pin(async move {
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+    }))
+}
+
+impl DaemonArgs {
+    pub(super) async fn run(
+        &self,
+        work: impl AsyncFnOnce(Monitor, Stop) -> anyhow::Result<()>,
+    ) -> anyhow::Result<Report> {
+        let lines = tracing_subscriber::fmt::layer()
+            .with_writer(stderr)
+            .with_target(false);
+        let lines = match self.log_format {
+            Format::Text => lines.with_ansi(stderr().is_terminal()).boxed(),
+            Format::Json => lines.json().flatten_event(true).boxed(),
+        };
+        // Libraries stay silent at every level: their traces can hold headers and bodies.
+        let only_perch = Targets::new().with_target("perch", self.log_level);
+        tracing_subscriber::registry()
+            .with(lines)
+            .with(only_perch)
+            .init();
+
+        let monitor = Monitor::default();
+        let _server = match self.listen {
+            Some(address) => Some(monitor.listen(address).await?),
+            None => None,
+        };
+        work(monitor, stop_signal()?).await?;
+        info!("stopped");
+        Ok(Report::silent())
     }
-    info!("stopping, and leaving everything as it is");
-    Ok(Report::silent())
 }

@@ -3,6 +3,7 @@
 mod abort;
 mod agent;
 mod check;
+mod cleanup;
 mod completions;
 mod connection;
 mod daemon;
@@ -39,6 +40,7 @@ enum Command {
     Abort(abort::Args),
     Status(status::Args),
     Verify(verify::Args),
+    Cleanup(cleanup::Args),
     Completions(completions::Args),
 }
 
@@ -48,6 +50,7 @@ pub fn main() -> ExitCode {
     let json = match &command {
         Command::Agent(_) | Command::Traefik(_) | Command::Completions(_) => false,
         Command::Check(args) => args.format.json,
+        Command::Cleanup(args) => args.format.json,
         Command::Deploy(args) => args.rollout.format.json,
         Command::Wait(args) => args.rollout.format.json,
         Command::Promote(args) => args.rollout.format.json,
@@ -63,6 +66,7 @@ pub fn main() -> ExitCode {
             Command::Traefik(args) => args.run().await,
             Command::Completions(args) => args.run(),
             Command::Check(args) => args.run().await,
+            Command::Cleanup(args) => args.run().await,
             Command::Deploy(args) => args.run().await,
             Command::Wait(args) => args.run().await,
             Command::Promote(args) => args.run().await,

@@ -5,10 +5,10 @@ use std::fmt::Write;
 use std::time::Duration;
 
 use serde_json::json;
-use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::Instant;
 
 use super::connection::NomadArgs;
+use super::daemon::stop_signal;
 use super::options::{Format, TrafficArgs, duration};
 use super::output::{Report, note, table};
 use crate::model::{Ending, JobRef, short};
@@ -76,11 +76,7 @@ impl RolloutArgs {
         deadline: Instant,
         work: impl Future<Output = anyhow::Result<Verdict>>,
     ) -> anyhow::Result<Report> {
-        let (mut interrupt, mut terminate) = (
-            signal(SignalKind::interrupt())?,
-            signal(SignalKind::terminate())?,
-        );
-        let interrupted = || Verdict::bad(Ending::Error, "interrupted");
+        let stop = stop_signal()?;
         let (verdict, cut_short) = tokio::select! {
             verdict = work => (verdict.unwrap_or_else(|error| Verdict::bad(Ending::Error, format!("{error:#}"))), false),
             () = tokio::time::sleep_until(deadline) => {
@@ -88,8 +84,7 @@ impl RolloutArgs {
                 let reason = format!("still waiting for {what} after {}", humantime::format_duration(self.timeout));
                 (Verdict::bad(Ending::Timeout, reason), true)
             }
-            _ = interrupt.recv() => (interrupted(), true),
-            _ = terminate.recv() => (interrupted(), true),
+            () = stop => (Verdict::bad(Ending::Error, "interrupted"), true),
         };
         (release.tell)(crate::release::Notice::Done);
 

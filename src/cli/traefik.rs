@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use super::connection::ConsulArgs;
-use super::daemon::{self, LogArgs};
+use super::daemon::DaemonArgs;
 use super::output::Report;
 use crate::routing::Prefixes;
 use crate::routing::traefik::{Dialect, Version};
@@ -27,7 +27,7 @@ pub(super) struct Args {
     traefik_prefix: String,
 
     #[command(flatten)]
-    log: LogArgs,
+    daemon: DaemonArgs,
     #[command(flatten)]
     consul: ConsulArgs,
 }
@@ -38,10 +38,13 @@ impl Args {
             prefix: self.traefik_prefix,
             version: self.traefik_version,
         };
-        daemon::run(
-            &self.log,
-            weighted::keep(self.consul.connect()?, dialect, Out::open(&self.out)?),
-        )
-        .await
+        let (consul, out) = (self.consul.connect()?, Out::open(&self.out)?);
+        let work = async |monitor, stop| {
+            tokio::select! {
+                () = weighted::keep(consul, dialect, out, monitor) => Ok(()),
+                () = stop => Ok(()),
+            }
+        };
+        self.daemon.run(work).await
     }
 }

@@ -6,7 +6,9 @@ mod splits;
 mod survey;
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
+use reqwest::StatusCode;
 use serde::Deserialize;
 use serde_json::json;
 
@@ -22,6 +24,9 @@ const CONSUL: System = System {
     address_variable: "CONSUL_HTTP_ADDR",
 };
 
+/// From Consul 1.11, and only for a request that has a token.
+const FILTERED: &str = "X-Consul-Results-Filtered-By-ACLs";
+
 #[derive(Clone)]
 pub(crate) struct Consul {
     http: Http,
@@ -36,10 +41,22 @@ pub(crate) struct Local {
 }
 
 impl Consul {
-    pub(crate) fn new(endpoint: Endpoint) -> anyhow::Result<Self> {
-        Ok(Self {
-            http: endpoint.connect(&CONSUL)?,
-        })
+    /// Only Consul Enterprise accepts a namespace or a partition.
+    pub(crate) fn new(
+        endpoint: Endpoint,
+        namespace: Option<String>,
+        partition: Option<String>,
+    ) -> anyhow::Result<Self> {
+        let mut http = endpoint.connect(&CONSUL)?;
+        http.query = [("ns", namespace), ("partition", partition)]
+            .into_iter()
+            .filter_map(|(key, value)| Some((key, value?)))
+            .collect();
+        Ok(Self { http })
+    }
+
+    pub(crate) fn credential(&self) -> Option<String> {
+        self.http.credential()
     }
 
     pub(crate) async fn local(&self) -> Result<Local, Error> {
@@ -79,7 +96,7 @@ impl Consul {
         let request = self.http.put(&["agent", "service", "deregister", id]);
         request
             .needs(format!("service:write on {name:?}"))
-            .send()
+            .send_allowing(StatusCode::NOT_FOUND)
             .await
             .map(drop)
     }
@@ -89,13 +106,20 @@ impl Consul {
         &self,
         check_id: &str,
         verdict: Result<(), &str>,
+        patience: Duration,
     ) -> Result<(), Error> {
         let body = match verdict {
             Ok(()) => json!({ "Status": "passing", "Output": "in sync" }),
             Err(reason) => json!({ "Status": "critical", "Output": reason }),
         };
         let request = self.http.put(&["agent", "check", "update", check_id]);
-        request.body(&body).send().await.map(drop)
+        request
+            .body(&body)
+            .timeout(patience)
+            .needs("service:write on \"perch-agent\"")
+            .send()
+            .await
+            .map(drop)
     }
 
     /// The catalog's instances on `node`, without their checks.

@@ -6,8 +6,8 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use reqwest::StatusCode;
 use serde::Deserialize;
 
-use super::Consul;
-use crate::http::{Error, Index, Request};
+use super::{Consul, FILTERED};
+use crate::http::{Cause, Error, Index, Request};
 use crate::model::{JobRef, Split, StoredSplit};
 
 /// The state of a key when it was read. The default is that of a key that does not exist.
@@ -80,8 +80,14 @@ impl Consul {
 }
 
 async fn pairs(request: Request<'_>) -> Result<(Vec<Pair>, Index), Error> {
-    let request = request.needs(format!("key:read on the prefix {:?}", StoredSplit::PREFIX));
-    let reply = request.send_allowing(StatusCode::NOT_FOUND).await?;
+    let right = format!("key:read on the prefix {:?}", StoredSplit::PREFIX);
+    let reply = request
+        .needs(&right)
+        .send_allowing(StatusCode::NOT_FOUND)
+        .await?;
+    if reply.header(FILTERED).is_some() {
+        return Err(reply.error(Cause::Filtered(right)));
+    }
     let index = reply.index();
     if reply.status() == StatusCode::NOT_FOUND {
         return Ok((Vec::new(), index));

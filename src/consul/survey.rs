@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use serde::Deserialize;
 
-use super::Consul;
+use super::{Consul, FILTERED};
 use crate::http::{Error, Index, PARALLEL};
 use crate::model::{EntryKey, Instance, Presence};
 
@@ -49,10 +49,7 @@ impl Consul {
             .after(index)
             .send()
             .await?;
-        let (index, flagged) = (
-            reply.index(),
-            reply.has_header("X-Consul-Results-Filtered-By-ACLs"),
-        );
+        let (index, flagged) = (reply.index(), reply.header(FILTERED).is_some());
         let checks: Vec<Check> = reply.json().await?;
 
         let of_nodes = || checks.iter().filter(|check| check.service_id.is_empty());

@@ -40,11 +40,16 @@ pub(crate) fn review(reference: &JobRef, job: &Job, around: &Surroundings) -> Re
         .agents
         .iter()
         .flatten()
+        .filter(|agent| agent.alloc.is_none())
         .map(|agent| agent.scope.clone().unwrap_or_else(Scope::all));
     let scope = scopes
         .into_iter()
         .find(|scope| scope.serves(&reference.namespace));
-    if scope.is_none() && around.agents.is_some() {
+    let needs_agents = job
+        .groups
+        .iter()
+        .any(|group| !group.has_sidecar && group.perch_services().next().is_some());
+    if scope.is_none() && around.agents.is_some() && needs_agents {
         let cause = format!(
             "no perch agent serves namespace {}, so nothing would reach Consul",
             reference.namespace
@@ -56,6 +61,7 @@ pub(crate) fn review(reference: &JobRef, job: &Job, around: &Surroundings) -> Re
     let config = Config {
         scope: scope.unwrap_or_else(Scope::all),
         prefixes: around.prefixes.clone(),
+        only: None,
     };
 
     for group in &job.groups {

@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use super::{ConsulSide, NomadSide};
-use crate::model::{Allocation, Instance, ServiceSpec, Settings};
+use crate::model::{Allocation, Instance, Presence, ServiceSpec, Settings};
 use crate::reconcile::Absence;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -51,11 +51,7 @@ pub(super) fn missing(
         );
     }
     let node = &alloc.node_name;
-    let Some(agent) = consul
-        .agents
-        .iter()
-        .find(|agent| agent.node == alloc.node_id)
-    else {
+    let Some(agent) = Presence::serving(&consul.agents, &alloc.node_id, &alloc.id) else {
         if consul.filtered {
             return broken(
                 Link::FilteredByAcl,

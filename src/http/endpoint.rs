@@ -110,6 +110,7 @@ impl Endpoint {
             base,
             shown,
             token: self.token,
+            query: Vec::new(),
             basic_auth,
         })
     }

@@ -18,6 +18,9 @@ pub(super) struct Context {
 
 impl Context {
     pub(super) fn error(&self, cause: Cause) -> Error {
+        if let Some(kind) = cause.kind() {
+            metrics::counter!("perch_errors_total", "backend" => self.system.name.to_lowercase(), "cause" => kind).increment(1);
+        }
         Error {
             context: self.clone(),
             cause,
@@ -118,6 +121,8 @@ pub(crate) enum Cause {
     Malformed { line: usize, column: usize },
     #[error("the reply is larger than the limit of {0} MiB")]
     TooLarge(usize),
+    #[error("the reply is filtered; the token needs {0}")]
+    Filtered(String),
     #[error("the stream was closed")]
     Closed,
     #[error("cannot read the token file {}: {}", .0.display(), .1)]
@@ -127,6 +132,23 @@ pub(crate) enum Cause {
 }
 
 impl Cause {
+    /// The label in metrics. That something does not exist is an answer, and has none.
+    fn kind(&self) -> Option<&'static str> {
+        Some(match self {
+            Self::Unreachable(_) | Self::Closed => "unreachable",
+            Self::Silent(_) => "timeout",
+            Self::Malformed { .. } | Self::TooLarge(_) => "bad_reply",
+            Self::TokenFile(..) | Self::BadToken | Self::Filtered(_) => "forbidden",
+            Self::Refused { status, .. } => match status.as_u16() {
+                404 => return None,
+                401 | 403 => "forbidden",
+                429 => "throttled",
+                500.. => "server_error",
+                _ => "rejected",
+            },
+        })
+    }
+
     pub(super) fn refused(status: StatusCode, body: &[u8], needs: Option<String>) -> Self {
         let body = String::from_utf8_lossy(body);
         let words: Vec<_> = body.split_whitespace().collect();

@@ -43,6 +43,8 @@ pub(crate) struct Http {
     shown: String,
     token: Token,
     basic_auth: Option<(String, String)>,
+    /// Sent with every request.
+    pub(crate) query: Vec<(&'static str, String)>,
 }
 
 impl Http {
@@ -55,10 +57,15 @@ impl Http {
         Request {
             http: self,
             what: format!("{method} {}", url.path()),
-            builder: self.client.request(method, url),
+            builder: self.client.request(method, url).query(&self.query),
             timeout: TIMEOUT,
             needs: None,
         }
+    }
+
+    /// A digest of the token that would be sent now.
+    pub(crate) fn credential(&self) -> Option<String> {
+        Some(crate::model::digest(&self.token.read().ok()??))
     }
 
     pub(crate) fn get(&self, path: &[&str]) -> Request<'_> {
@@ -71,7 +78,7 @@ impl Http {
 }
 
 /// The position of a blocking query. The default does not block.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Index(u64);
 
 pub(crate) struct Request<'a> {
@@ -157,6 +164,12 @@ impl Request<'_> {
             Err(_) => return Err(context.error(Cause::Silent(timeout))),
         };
         let status = response.status();
+        tracing::trace!(
+            backend = http.system.name,
+            request = context.what,
+            status = status.as_u16(),
+            "answered"
+        );
         let mut reply = Reply { context, response };
         if status.is_success() || status == allowed {
             return Ok(reply);
@@ -181,17 +194,15 @@ impl Reply {
         self.response.status()
     }
 
-    pub(crate) fn has_header(&self, name: &str) -> bool {
-        self.response.headers().contains_key(name)
+    pub(crate) fn header(&self, name: &str) -> Option<&str> {
+        self.response.headers().get(name)?.to_str().ok()
     }
 
-    /// Never 0, which would not block. An index may go down; the next query just uses it.
+    /// Never 0, which would not block.
     pub(crate) fn index(&self) -> Index {
-        let header = self
-            .response
-            .headers()
-            .get(self.context.system.index_header);
-        let index = header.and_then(|value| value.to_str().ok()?.parse().ok());
+        let index = self
+            .header(self.context.system.index_header)
+            .and_then(|value| value.parse().ok());
         Index(index.unwrap_or(1).max(1))
     }
 

@@ -157,6 +157,13 @@ impl Registration {
         format!("{entry_id}:{}", position + 1)
     }
 
+    /// Consul syncs an entry with the token that registered it. Noting a digest of the token makes
+    /// a new one a change, so that no entry depends on a token that is about to be revoked.
+    pub(crate) fn sign(&mut self, credential: Option<&str>) {
+        self.meta
+            .extend(credential.map(|digest| ("perch-token".to_owned(), digest.to_owned())));
+    }
+
     /// Whether writing this would leave `instance` as it is.
     pub(crate) fn is_met_by(&self, instance: &Instance) -> bool {
         self.name == instance.name

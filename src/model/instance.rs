@@ -23,6 +23,11 @@ impl Instance {
         Owner::from_entry(&self.id, &self.meta)
     }
 
+    /// Whether any version of perch wrote it, be it an entry or an agent's own.
+    pub(crate) fn is_perchs(&self) -> bool {
+        self.id.starts_with("perch-") && self.meta.contains_key("perch-format")
+    }
+
     pub(crate) fn has_role(&self, role: Role) -> bool {
         self.owner().is_some_and(|owner| owner.role == role)
     }

@@ -56,6 +56,8 @@ pub(crate) struct Group {
     pub(crate) reschedule_attempts: Option<usize>,
     pub(crate) port_labels: Vec<String>,
     pub(crate) services: Vec<ServiceSpec>,
+    /// One of its tasks is `perch agent --alloc`.
+    pub(crate) has_sidecar: bool,
     pub(crate) surge: Option<Surge>,
 }
 

@@ -11,6 +11,8 @@ pub(crate) struct Presence {
     /// Nomad's ID for the node.
     pub(crate) node: String,
     pub(crate) consul_node: String,
+    /// Set for a sidecar, which serves this allocation alone.
+    pub(crate) alloc: Option<String>,
     /// `None` when the list was too long to store.
     pub(crate) scope: Option<Scope>,
     /// Why the agent is not in sync, if it is not.
@@ -20,17 +22,38 @@ pub(crate) struct Presence {
 impl Presence {
     pub(crate) const NAME: &str = "perch-agent";
 
+    /// The entry's ID, given that of the node or, for a sidecar, of the allocation.
+    pub(crate) fn id(served: &str) -> String {
+        format!("{}-{served}", Self::NAME)
+    }
+
+    /// The agent that an allocation has: one that is in sync if there is any.
+    pub(crate) fn serving<'a>(agents: &'a [Self], node: &str, alloc: &str) -> Option<&'a Self> {
+        let own = agents.iter().filter(|agent| {
+            agent.node == node && agent.alloc.as_ref().is_none_or(|only| only == alloc)
+        });
+        own.min_by_key(|agent| (agent.trouble.is_some(), agent.alloc.is_none()))
+    }
+
     /// `unrouted` is the tag that keeps Traefik from routing it.
-    pub(crate) fn registration(node: &str, scope: &Scope, unrouted: String) -> Registration {
+    pub(crate) fn registration(
+        node: &str,
+        alloc: Option<&str>,
+        scope: &Scope,
+        unrouted: String,
+    ) -> Registration {
         let meta = [
             ("perch-format", "1".to_owned()),
             ("perch-node", node.to_owned()),
+            ("perch-sidecar-of", alloc.unwrap_or_default().to_owned()),
             ("perch-namespaces", scope.to_string()),
             ("perch-agent-version", env!("CARGO_PKG_VERSION").to_owned()),
         ];
-        let fitting = meta.into_iter().filter(|(_, value)| value.len() <= 512);
+        let fitting = meta
+            .into_iter()
+            .filter(|(_, value)| (1..=512).contains(&value.len()));
         Registration {
-            id: format!("{}-{node}", Self::NAME),
+            id: Self::id(alloc.unwrap_or(node)),
             name: Self::NAME.into(),
             tags: vec![unrouted],
             meta: fitting
@@ -46,6 +69,7 @@ impl Presence {
         Some(Self {
             node: instance.meta.get("perch-node")?.clone(),
             consul_node: instance.node.clone(),
+            alloc: instance.meta.get("perch-sidecar-of").cloned(),
             scope: instance
                 .meta
                 .get("perch-namespaces")

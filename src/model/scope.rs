@@ -16,6 +16,15 @@ impl Scope {
         }])
     }
 
+    /// The namespaces that are served by name.
+    pub(crate) fn named(&self) -> Vec<&str> {
+        self.0
+            .iter()
+            .map(|grant| &*grant.namespace)
+            .filter(|&name| name != "*")
+            .collect()
+    }
+
     pub(crate) fn serves(&self, namespace: &str) -> bool {
         self.prefixes(namespace).next().is_some()
     }

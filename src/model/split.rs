@@ -92,7 +92,20 @@ impl StoredSplit {
     pub(crate) const PREFIX: &str = "perch/v1/share/";
 
     pub(crate) fn key(job: &JobRef) -> String {
-        format!("{}{}/{}", Self::PREFIX, job.namespace, job.id)
+        // Newer Consuls refuse or rewrite keys with spaces, `..` or `//`.
+        let escape = |(position, byte): (usize, u8)| match byte {
+            b'.' if position > 0 => ".".to_owned(),
+            _ if byte.is_ascii_alphanumeric() || b"-_".contains(&byte) => {
+                char::from(byte).to_string()
+            }
+            _ => format!(",{byte:02x}"),
+        };
+        format!(
+            "{}{}/{}",
+            Self::PREFIX,
+            job.namespace,
+            job.id.bytes().enumerate().map(escape).collect::<String>()
+        )
     }
 
     pub(crate) fn parse(key: &str, value: &[u8]) -> Self {
@@ -150,6 +163,18 @@ mod tests {
             parse(&format!("\u{feff} {text}\r\n")),
             StoredSplit::Valid(split)
         );
+    }
+
+    #[test]
+    fn a_job_id_is_one_plain_segment_of_its_key() {
+        let key = |id: &str| {
+            StoredSplit::key(&JobRef {
+                namespace: "shop".into(),
+                id: id.into(),
+            })
+        };
+        assert_eq!(key("web_2.eu-west"), "perch/v1/share/shop/web_2.eu-west");
+        assert_eq!(key("../a, "), "perch/v1/share/shop/,2e.,2fa,2c,20");
     }
 
     #[test]

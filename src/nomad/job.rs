@@ -62,6 +62,7 @@ impl Job {
                     .then_some(count(group.reschedule_policy.attempts) as usize),
                 port_labels: ports.map(|port| port.label.clone()).collect(),
                 services: self.services(&group.name),
+                has_sidecar: group.tasks.iter().any(|task| task.config.is_sidecar()),
                 surge: note.and_then(|note| SurgeNote::read(&note.r_target)),
             }
         };
@@ -191,6 +192,26 @@ struct Lifecycle {
     sidecar: bool,
 }
 
+#[derive(Deserialize, Default)]
+#[serde(default)]
+struct DriverConfig {
+    /// Its shape is up to the driver.
+    args: serde_json::Value,
+}
+
+impl DriverConfig {
+    fn is_sidecar(&self) -> bool {
+        let has = |word: &str| {
+            self.args
+                .as_array()
+                .into_iter()
+                .flatten()
+                .any(|arg| arg.as_str().is_some_and(|arg| arg.starts_with(word)))
+        };
+        has("agent") && has("--alloc")
+    }
+}
+
 #[derive(Serialize, Deserialize)]
 pub(super) struct SurgeNote {
     format: u8,
@@ -217,6 +238,8 @@ struct Task {
     name: String,
     shutdown_delay: i64,
     lifecycle: Option<Lifecycle>,
+    #[serde(deserialize_with = "null_as_default")]
+    config: DriverConfig,
     #[serde(deserialize_with = "null_as_default")]
     meta: Meta,
     #[serde(deserialize_with = "null_as_default")]

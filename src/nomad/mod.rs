@@ -47,13 +47,36 @@ impl Nomad {
         })
     }
 
-    /// Succeeds if a server answers within `patience` and knows a leader.
-    pub(crate) async fn has_leader(&self, patience: Duration) -> Result<bool, Error> {
-        let request = self
-            .get(&["status", "leader"])
+    /// Whether any server answers within `patience` and knows a leader. Fails also if the token
+    /// cannot read `namespace`.
+    pub(crate) async fn probe(
+        &self,
+        namespace: Option<&str>,
+        patience: Duration,
+    ) -> Result<bool, Error> {
+        let Some(namespace) = namespace else {
+            let request = self
+                .get(&["status", "leader"])
+                .query("stale", "")
+                .timeout(patience);
+            return Ok(!request.json::<String>().await?.is_empty());
+        };
+        // The cheapest read that checks the right: one look-up that finds nothing.
+        let request = self.read(
+            namespace,
+            &[
+                "allocation",
+                "00000000-0000-0000-0000-000000000000",
+                "services",
+            ],
+        );
+        let mut reply = request
             .query("stale", "")
-            .timeout(patience);
-        Ok(!request.json::<String>().await?.is_empty())
+            .timeout(patience)
+            .send_allowing(StatusCode::NOT_FOUND)
+            .await?;
+        reply.bytes().await?;
+        Ok(reply.header("X-Nomad-KnownLeader") == Some("true"))
     }
 
     /// The ID of the node that answers; `None` if it is a server without a client.
@@ -117,6 +140,17 @@ impl Nomad {
         let request = self.read(&alloc.namespace, &["allocation", &alloc.id]);
         let found = unless_unknown(request.json::<allocation::Wire>().await, "alloc")?;
         Ok(found.map(|wire| wire.0))
+    }
+
+    /// As a listing of one.
+    pub(crate) async fn one_allocation(
+        &self,
+        alloc: &AllocRef,
+        index: Index,
+    ) -> Result<(Vec<Allocation>, Index), Error> {
+        let request = self.read(&alloc.namespace, &["allocation", &alloc.id]);
+        let (allocation::Wire(alloc), index) = request.after(index).indexed().await?;
+        Ok((vec![alloc], index))
     }
 
     /// `None` proves the allocation gone: this endpoint checks the token's rights before it looks.

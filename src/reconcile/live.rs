@@ -5,15 +5,18 @@ use std::time::Duration;
 use super::pass::Pass;
 use super::registration::Subject;
 use super::view::Mark;
-use super::{Absence, Action, Answer, Entry, Fact, Question, Reason, Write};
+use super::{Absence, Action, Answer, Entry, Fact, Question, Reason, Write, limits};
 use crate::model::{
-    Allocation, BadSetting, ClientStatus, Health, Instances, Owner, Registration, Role,
+    Allocation, BadSetting, ClientStatus, Health, Instances, Owner, Provider, Registration, Role,
     ServiceName, Settings, Variables,
 };
 
 /// An in-place update reaches the allocation before it reaches the sources. This is how long the
 /// entries of the version before wait for those.
 const UPDATE_PATIENCE: Duration = Duration::from_secs(10);
+
+/// Nothing announces a change of a local check.
+const CHECK_POLL: Duration = Duration::from_millis(500);
 
 const UPDATING: &str = "kept until Nomad registers the updated services";
 
@@ -65,6 +68,13 @@ impl Pass<'_> {
             .filter(|entry| !slots.contains(&entry.owner.slot))
         {
             match progress {
+                _ if self.awaits_nomads_own(alloc, entry) => {
+                    self.keep(
+                        entry,
+                        "kept until Nomad's own entry passes",
+                        self.now + CHECK_POLL,
+                    );
+                }
                 Progress::Settled => self.remove(entry, Reason::NotInJob),
                 Progress::NoSource => self.await_update(alloc, entry, Reason::NotInJob),
                 Progress::Blocked => {}
@@ -80,6 +90,7 @@ impl Pass<'_> {
     ) -> Result<Progress, BadSetting> {
         let Variables { alloc, service, .. } = vars;
         let in_slot = || entries.iter().filter(|entry| entry.owner.slot == slot);
+        limits::check(alloc, service)?;
         let settings = Settings::parse(&service.meta, |text| vars.expand(text))?;
         let source = match self.source(vars) {
             Fact::Known(Some(source)) => source,
@@ -183,6 +194,9 @@ impl Pass<'_> {
                 "its entry has format {format:?}, from a newer perch; upgrade this agent"
             )));
         }
+        wanted.sign(self.view.credential.as_deref());
+        self.plan.wanted += 1;
+        self.plan.registered += usize::from(present.is_some());
         if present.is_some_and(|instance| wanted.is_met_by(instance)) {
             return Ok(true);
         }
@@ -226,6 +240,7 @@ impl Pass<'_> {
             name: wanted.name.clone(),
             owner: subject.owner.clone(),
             write: Write::Register(Box::new(wanted)),
+            held_since: None,
             reason: match present {
                 Some(_) => Reason::Changed,
                 None if promoted => Reason::Promoted,
@@ -286,6 +301,33 @@ impl Pass<'_> {
                 self.remove(entry, Reason::Withdrawn);
             }
         }
+    }
+
+    /// Whether the service has opted out, and Nomad is taking over the entry's name.
+    fn awaits_nomads_own(&mut self, alloc: &Allocation, entry: &Entry) -> bool {
+        let Some(service) = alloc
+            .services
+            .iter()
+            .find(|spec| spec.provider == Provider::Consul && spec.slot() == entry.owner.slot)
+        else {
+            return false;
+        };
+        let passes = match self.source(Variables {
+            node: self.node,
+            alloc,
+            service,
+        }) {
+            Fact::Known(Some(source)) => self
+                .local
+                .get(source.id.as_str())
+                .is_some_and(|own| own.is_passing() && own.checks.len() >= service.checks.len()),
+            _ => false,
+        };
+        entry
+            .owner
+            .service
+            .eq_ignore_ascii_case(&entry.instance.name)
+            && !passes
     }
 
     fn await_update(&mut self, alloc: &Allocation, entry: &Entry, then: Reason) {

@@ -6,6 +6,7 @@
 
 mod checks;
 mod handoff;
+mod limits;
 mod live;
 mod pass;
 mod plan;
@@ -16,19 +17,23 @@ mod tests;
 mod view;
 mod weights;
 
-use std::collections::BTreeMap;
-use std::time::Instant;
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, Instant};
 
-use crate::model::{AllocRef, Instance, Owner, Scope};
+use crate::model::{AllocRef, Instance, Owner, Presence, Scope};
 use crate::routing::Prefixes;
 use pass::Pass;
 pub(crate) use plan::{Absence, Action, Plan, Problem, Reason, Wait, Write};
 pub(crate) use view::{Answer, Fact, Question, View};
 
+const SIDECAR_WATCH: Duration = Duration::from_secs(2);
+
 #[derive(Clone, Debug)]
 pub(crate) struct Config {
     pub(crate) scope: Scope,
     pub(crate) prefixes: Prefixes,
+    /// Set for a sidecar.
+    pub(crate) only: Option<AllocRef>,
 }
 
 /// The writes that bring Consul in line with Nomad, as far as `view` can tell.
@@ -41,11 +46,22 @@ pub(crate) fn plan(config: &Config, view: &View, now: Instant) -> Option<Plan> {
         return None;
     };
 
+    // An allocation whose sidecar is in sync is the sidecar's. The node's agent stands in otherwise.
+    let sidecars: BTreeSet<_> = local
+        .iter()
+        .filter(|agent| agent.name == Presence::NAME && agent.is_passing())
+        .map(|agent| &agent.id)
+        .collect();
+    let serves = |namespace: &str, alloc: &str| match &config.only {
+        Some(only) => only.id == alloc,
+        None => config.scope.serves(namespace) && !sidecars.contains(&Presence::id(alloc)),
+    };
+
     let mut entries = BTreeMap::<AllocRef, Vec<Entry>>::new();
     for instance in local {
         if let Some(owner) = instance.owner()
             && owner.node == node.id
-            && config.scope.serves(&owner.job.namespace)
+            && serves(&owner.job.namespace, &owner.alloc)
         {
             let of_alloc = entries.entry(owner.allocation()).or_default();
             of_alloc.push(Entry { instance, owner });
@@ -54,7 +70,7 @@ pub(crate) fn plan(config: &Config, view: &View, now: Instant) -> Option<Plan> {
 
     let mut pass = Pass::new(config, view, node, local, &entries, now);
     for alloc in allocations.values() {
-        if !config.scope.serves(&alloc.job.namespace) {
+        if !serves(&alloc.job.namespace, &alloc.id) {
             continue;
         }
         let own = entries
@@ -72,6 +88,10 @@ pub(crate) fn plan(config: &Config, view: &View, now: Instant) -> Option<Plan> {
             own.iter()
                 .for_each(|entry| pass.remove(entry, Reason::Gone));
         }
+    }
+    // A sidecar that dies changes a check, which wakes nobody.
+    if config.only.is_none() && !sidecars.iter().all(|id| **id == Presence::id(&node.id)) {
+        pass.wake_at(now + SIDECAR_WATCH);
     }
     Some(pass.finish())
 }

@@ -18,8 +18,8 @@ pub(super) struct Pass<'a> {
     pub(super) local: BTreeMap<&'a str, &'a Instance>,
     /// The owners of this node's stable entries, by lower-case name.
     pub(super) stable_names: BTreeMap<String, &'a Owner>,
-    view: &'a View,
-    plan: Plan,
+    pub(super) view: &'a View,
+    pub(super) plan: Plan,
 }
 
 impl<'a> Pass<'a> {
@@ -126,7 +126,11 @@ impl<'a> Pass<'a> {
         if self.now >= deadline {
             return self.remove(entry, then);
         }
-        self.wake_at(deadline);
+        self.keep(entry, why, deadline);
+    }
+
+    pub(super) fn keep(&mut self, entry: &Entry, why: &'static str, look_again: Instant) {
+        self.wake_at(look_again);
         self.plan.waits.insert(Wait {
             alloc: entry.owner.alloc.clone(),
             name: entry.instance.name.clone(),
@@ -145,6 +149,12 @@ impl<'a> Pass<'a> {
             name: entry.instance.name.clone(),
             owner: entry.owner.clone(),
             reason,
+            held_since: self
+                .plan
+                .marks
+                .get(&(entry.owner.alloc.clone(), Mark::Stopped))
+                .copied()
+                .filter(|_| matches!(reason, Reason::HandedOff | Reason::HoldExpired)),
         });
     }
 

@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use super::Question;
 use super::view::Marks;
-use crate::model::{JobRef, Owner, Registration};
+use crate::model::{JobRef, Owner, Registration, Share};
 
 #[derive(Debug, Default)]
 pub(crate) struct Plan {
@@ -16,6 +16,11 @@ pub(crate) struct Plan {
     pub(crate) problems: BTreeSet<Problem>,
     /// Why an instance is to have no entry for its role, by allocation and slot.
     pub(crate) absences: BTreeMap<(String, String), Absence>,
+    /// How many entries the live instances should have, and how many of those are there.
+    pub(crate) wanted: usize,
+    pub(crate) registered: usize,
+    /// By stable name, for the canaries on this node.
+    pub(crate) shares: BTreeMap<String, Share>,
     /// Every read that the plan used or lacked.
     pub(crate) questions: BTreeSet<Question>,
     /// When the plan changes by the passing of time alone.
@@ -31,6 +36,8 @@ pub(crate) struct Action {
     pub(crate) name: String,
     pub(crate) owner: Owner,
     pub(crate) reason: Reason,
+    /// When Nomad stopped the instance, if it has been held.
+    pub(crate) held_since: Option<Instant>,
 }
 
 #[derive(Debug)]
@@ -90,7 +97,7 @@ pub(crate) enum Absence {
 }
 
 /// An entry that stays for now, though the plan would otherwise change it.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
 pub(crate) struct Wait {
     pub(crate) alloc: String,
     pub(crate) name: String,

@@ -89,6 +89,8 @@ pub(crate) struct View {
     pub(crate) node: Fact<Node>,
     /// Everything registered with the local Consul agent.
     pub(crate) local: Fact<Vec<Instance>>,
+    /// A digest of the Consul token.
+    pub(crate) credential: Option<String>,
     allocations: BTreeMap<String, Allocation>,
     listed: bool,
     pub(super) answers: BTreeMap<Question, Answer>,
@@ -100,6 +102,7 @@ impl View {
         Self {
             node: Fact::Unknown,
             local: Fact::Unknown,
+            credential: None,
             allocations: BTreeMap::new(),
             listed: false,
             answers: BTreeMap::new(),

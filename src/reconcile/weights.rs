@@ -49,7 +49,11 @@ impl Pass<'_> {
             .map(|own| own.tag().to_owned())
             .collect();
 
-        let share = match split.share_of(candidacy) {
+        let share = split.share_of(candidacy);
+        self.plan
+            .shares
+            .extend(share.map(|share| (candidacy.stable_name.clone(), share)));
+        let share = match share {
             // Fabio reads a weight of 0 as an equal share.
             Ok(Share::NONE) => return Fact::Known(Vec::new()),
             Ok(share) => share,

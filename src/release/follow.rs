@@ -9,10 +9,12 @@ use tokio::sync::{Notify, watch};
 use super::record::Revert;
 use super::{Notice, Release};
 use crate::http::{Error, Index};
-use crate::model::{Deployment, DeploymentStatus, Ending, EvaluationState, Job, Placement, short};
+use crate::model::{
+    Deployment, DeploymentStatus, Ending, EvaluationState, Job, Placement, Presence, short,
+};
 use crate::nomad::Steer;
 use crate::rollout::{self, Listed, Rollout, Rules, Snapshot, Step, Verdict};
-use crate::watch::{Outages, Task, follow};
+use crate::watch::{Backend, Outages, Task, follow};
 
 /// Behind the blocking queries, in case one of them hangs.
 const RECHECK: Duration = Duration::from_secs(5);
@@ -76,7 +78,7 @@ impl Release<'_> {
                     Steer::Promote
                 }
                 Step::Pause(what) => {
-                    self.warn(format_args!("pausing the deployment to wait for {what}; `perch status` tells why it does not"));
+                    self.warn(format_args!("pausing the deployment to wait for {what}"));
                     Steer::Pause
                 }
                 Step::Resume => Steer::Resume,
@@ -112,10 +114,7 @@ impl Release<'_> {
             ..
         } in canaries
         {
-            if !agents
-                .iter()
-                .any(|agent| agent.node == *node_id && agent.trouble.is_none())
-            {
+            if Presence::serving(&agents, node_id, id).is_none_or(|agent| agent.trouble.is_some()) {
                 bail!(
                     "node {node_name} has no live perch agent, so canary {} would not take over; start the agent, or pass --force",
                     short(id)
@@ -225,7 +224,7 @@ impl Release<'_> {
                     self.nomad.clone(),
                     self.job.clone(),
                     changed.clone(),
-                    Outages::default().line(""),
+                    Outages::default().line(Backend::Nomad, ""),
                 );
                 Task::spawn(async move {
                     follow(
@@ -246,7 +245,7 @@ impl Release<'_> {
             let (consul, changed, line) = (
                 self.traffic.consul.clone(),
                 changed.clone(),
-                outages.line("read the catalog"),
+                outages.line(Backend::Consul, "read the catalog"),
             );
             tasks.push(Task::spawn(async move {
                 let deliver = |survey: Result<crate::consul::Survey, _>| {

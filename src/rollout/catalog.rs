@@ -74,7 +74,7 @@ impl Rollout {
                     .entry(placed.id.clone())
                     .or_insert(before.get(&placed.id).copied().unwrap_or(now));
                 let what = format!(
-                    "{} of allocation {} on node {} to pass in Consul",
+                    "{} of allocation {} on node {} to pass in Consul (see `perch status`)",
                     service.name,
                     short(&placed.id),
                     placed.node_name

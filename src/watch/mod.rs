@@ -3,16 +3,17 @@
 mod backoff;
 mod outage;
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tokio::task::JoinHandle;
 
 pub(crate) use self::backoff::{Backoff, jittered};
 use crate::http::{Error, Index};
-pub(crate) use outage::{Line, Outages};
+pub(crate) use outage::{Backend, Line, Outages};
 
-/// Keeps a server that answers at once, with nothing new, from being asked in a tight loop.
-const PAUSE: Duration = Duration::from_millis(100);
+/// After a burst, a result that keeps changing is read no more often than this.
+const SPACING: Duration = Duration::from_millis(50);
+const BURST: u32 = 10;
 
 /// Repeats a blocking query for ever, and delivers each result, or that there is none.
 pub(crate) async fn follow<T, Read>(
@@ -23,15 +24,19 @@ pub(crate) async fn follow<T, Read>(
     Read: Future<Output = Result<(T, Index), Error>>,
 {
     let mut index = Index::default();
+    let mut earliest = Instant::now();
     loop {
+        let now = Instant::now();
+        if let Some(early) = earliest.checked_duration_since(now + SPACING * BURST) {
+            tokio::time::sleep(early).await;
+        }
+        earliest = earliest.max(now) + SPACING;
         match read(index).await {
             Ok((value, next)) => {
                 line.up();
                 deliver(Ok(value));
-                if next == index {
-                    tokio::time::sleep(PAUSE).await;
-                }
-                index = next;
+                // An index that has gone back belongs to another history.
+                index = if next < index { Index::default() } else { next };
             }
             Err(error) => {
                 line.down(&error);

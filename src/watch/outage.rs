@@ -4,6 +4,7 @@
 use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::SystemTime;
 
 use tracing::{debug, info, warn};
 
@@ -12,17 +13,25 @@ use super::Backoff;
 #[derive(Clone, Default)]
 pub(crate) struct Outages(Arc<Mutex<BTreeMap<&'static str, Outage>>>);
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Backend {
+    Nomad,
+    Consul,
+}
+
 #[derive(Default)]
 struct Outage {
+    backend: Option<Backend>,
     lines: usize,
     cause: String,
 }
 
 impl Outages {
     /// `activity` completes "cannot ...", as in "list the node's allocations".
-    pub(crate) fn line(&self, activity: &'static str) -> Line {
+    pub(crate) fn line(&self, backend: Backend, activity: &'static str) -> Line {
         Line {
             outages: self.clone(),
+            backend,
             activity,
             down: false,
             backoff: Backoff::new(),
@@ -38,6 +47,28 @@ impl Outages {
             .collect()
     }
 
+    /// Notes the time for each of `backends` with which nothing is failing.
+    pub(crate) fn stamp(&self, backends: &[Backend]) {
+        let now = SystemTime::UNIX_EPOCH
+            .elapsed()
+            .unwrap_or_default()
+            .as_secs_f64();
+        for &backend in backends {
+            if !self
+                .lock()
+                .values()
+                .any(|outage| outage.backend == Some(backend))
+            {
+                let name = if backend == Backend::Nomad {
+                    "nomad"
+                } else {
+                    "consul"
+                };
+                metrics::gauge!("perch_last_sync_timestamp_seconds", "backend" => name).set(now);
+            }
+        }
+    }
+
     fn lock(&self) -> MutexGuard<'_, BTreeMap<&'static str, Outage>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -46,23 +77,27 @@ impl Outages {
 /// One task's hold on an activity, with its own retry delays.
 pub(crate) struct Line {
     outages: Outages,
+    backend: Backend,
     activity: &'static str,
     down: bool,
     backoff: Backoff,
 }
 
 impl Line {
-    pub(crate) fn up(&mut self) {
+    /// Returns whether that ended an outage.
+    pub(crate) fn up(&mut self) -> bool {
         self.backoff.reset();
-        if self.leave() {
+        let ended = self.leave();
+        if ended {
             info!("can {} again", self.activity);
         }
+        ended
     }
 
     pub(crate) fn down(&mut self, cause: &impl Display) {
         let mut outages = self.outages.lock();
         let outage = outages.entry(self.activity).or_default();
-        outage.cause = cause.to_string();
+        (outage.backend, outage.cause) = (Some(self.backend), cause.to_string());
         if outage.lines == 0 {
             warn!(cause = outage.cause, "cannot {}; retrying", self.activity);
         } else {
@@ -91,7 +126,7 @@ impl Line {
 impl Drop for Line {
     fn drop(&mut self) {
         if self.leave() {
-            info!("no longer needs to {}", self.activity);
+            info!("stopped trying to {}", self.activity);
         }
     }
 }

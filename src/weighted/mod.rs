@@ -6,6 +6,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use metrics::{counter, gauge};
+use serde_json::json;
 use tokio::sync::watch;
 use tokio::time::Instant;
 use tracing::{info, warn};
@@ -13,9 +15,10 @@ use tracing::{info, warn};
 use crate::consul::{Consul, Survey};
 use crate::http::Error;
 use crate::model::{Share, StoredSplit};
+use crate::monitor::{self, Monitor};
 use crate::routing::Catalog;
 use crate::routing::traefik::{self, Dialect};
-use crate::watch::{Outages, Task, follow, jittered};
+use crate::watch::{Backend, Task, follow, jittered};
 pub(crate) use out::Out;
 
 /// A change to an entry's meta alone does not show in its checks.
@@ -27,12 +30,15 @@ const BLIND: &str = "Consul shows no perch entry at all, so the file stays as it
                      in use, the token needs node:read and service:read";
 
 /// Runs until it is dropped. The file changes only after complete and successful reads.
-pub(crate) async fn keep(consul: Consul, dialect: Dialect, out: Out) -> anyhow::Result<()> {
+pub(crate) async fn keep(consul: Consul, dialect: Dialect, out: Out, monitor: Monitor) {
     info!(version = env!("CARGO_PKG_VERSION"), file = %out.path().display(), "starting");
-    let outages = Outages::default();
+    let outages = monitor.outages.clone();
     let (survey_sender, mut surveys) = watch::channel(None);
     let (splits_sender, mut splits) = watch::channel(None);
-    let (line, client) = (outages.line("watch Consul's catalog"), consul.clone());
+    let (line, client) = (
+        outages.line(Backend::Consul, "watch Consul's catalog"),
+        consul.clone(),
+    );
     let _surveying = Task::spawn(async move {
         follow(
             line,
@@ -41,7 +47,10 @@ pub(crate) async fn keep(consul: Consul, dialect: Dialect, out: Out) -> anyhow::
         )
         .await;
     });
-    let (line, client) = (outages.line("watch the shares in Consul"), consul.clone());
+    let (line, client) = (
+        outages.line(Backend::Consul, "watch the shares in Consul"),
+        consul.clone(),
+    );
     let _following = Task::spawn(async move {
         follow(
             line,
@@ -51,11 +60,12 @@ pub(crate) async fn keep(consul: Consul, dialect: Dialect, out: Out) -> anyhow::
         .await;
     });
 
-    let mut line = outages.line("update the file");
+    let mut line = outages.line(Backend::Consul, "update the file");
     let mut keeper = Keeper {
         consul,
         dialect,
         out,
+        monitor,
         catalog: Catalog::new(),
         surveyed: None,
         resync: Instant::now(),
@@ -83,6 +93,9 @@ pub(crate) async fn keep(consul: Consul, dialect: Dialect, out: Out) -> anyhow::
             continue;
         }
         line.up();
+        if keeper.text.is_some() {
+            outages.stamp(&[Backend::Consul]);
+        }
         news = tokio::select! {
             _ = surveys.changed() => true,
             _ = splits.changed() => true,
@@ -95,6 +108,7 @@ struct Keeper {
     consul: Consul,
     dialect: Dialect,
     out: Out,
+    monitor: Monitor,
     catalog: Catalog,
     /// The survey that `catalog` is at least as new as.
     surveyed: Option<Arc<Survey>>,
@@ -131,6 +145,19 @@ impl Keeper {
         {
             info!(service, percent = %share, "the canaries' share changed");
         }
+        let bad: BTreeSet<_> = rendered
+            .warnings
+            .iter()
+            .map(|(service, _)| service)
+            .collect();
+        gauge!("perch_bad_services").set(bad.len() as f64);
+        monitor::set_shares(&mut self.shares.keys().cloned().collect(), &rendered.shares);
+        let warnings: Vec<_> = rendered
+            .warnings
+            .iter()
+            .map(|(service, cause)| format!("service {service:?}: {cause}"))
+            .collect();
+        self.monitor.publish(json!({ "file": self.out.path().display().to_string(), "bad_services": warnings, "shares": rendered.shares }));
         (self.warnings, self.shares) = (rendered.warnings, rendered.shares);
         Ok(())
     }
@@ -160,6 +187,7 @@ impl Keeper {
         if let Some(text) = &self.text
             && self.out.replace(text)?
         {
+            counter!("perch_writes_total", "kind" => "file").increment(1);
             info!(bytes = text.len(), "wrote the file");
         }
         Ok(())

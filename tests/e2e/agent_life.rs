@@ -96,7 +96,10 @@ fn restarting_while_nomad_is_unreachable_removes_nothing() {
 
     // Once with a client that has lost its server, and once with no Nomad at all.
     for (gone, outage) in [
-        ("nomad-server", "cannot reach a Nomad leader; retrying"),
+        (
+            "nomad-server",
+            "cannot read from a Nomad cluster that has a leader; retrying",
+        ),
         ("nomad-a", "cannot list the node's allocations; retrying"),
     ] {
         stage.kill(gone);

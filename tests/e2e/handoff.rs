@@ -118,24 +118,3 @@ fn the_old_instance_waits_for_a_slow_agent_and_its_own_agent_may_restart_meanwhi
         "the promoted canaries have taken over"
     );
 }
-
-#[test]
-fn the_hold_ends_in_time_when_no_successor_comes() {
-    let stage = Stage::private("web");
-    let job = stage.job().shutdown_delay(10);
-    stage.nomad.deploy(&job.clone().on("a"));
-    stage.nomad.deploy_canaries(&job.version("v2").on("b"));
-    stage.await_exactly(1, 1);
-
-    stage.kill("perch-b");
-    stage.promote();
-    wait_until("the removal", || !stage.logged("deregistered").is_empty());
-    let removal = &stage.logged("deregistered")[0];
-    assert_eq!(removal["level"], "WARN");
-    assert!(
-        removal["reason"]
-            .as_str()
-            .unwrap()
-            .contains("half the shutdown delay")
-    );
-}

@@ -168,7 +168,7 @@ fn check_shows_names_and_routes_and_finds_what_drops_traffic() {
     let job = stage
         .job()
         .tag("traefik.http.middlewares.checked.headers.customrequestheaders.a=1")
-        .meta("rack", "${meta.rack}");
+        .meta("rack", "${meta.consul}");
     let json = stage
         .run(&["check", &stage.file(&job.clone().by_share()), "--json"])
         .exits(0)

@@ -57,11 +57,16 @@ impl Cluster {
             &format!("--providers.consulcatalog.watch={watch}"),
             &format!("--providers.file.directory={}", directory.display()),
         ]);
+        let token = self
+            .secured
+            .then(|| ("CONSUL_HTTP_TOKEN", self.consul_token("consul-traefik").1));
+        traefik.envs(token.clone());
         self.launch(name, traefik)?;
-        let version = self.ready(name, api, "api/version", Value::is_object)?;
+        let version = self.ready(name, &format!("{}/api/version", url(api)), Value::is_object)?;
 
         let file = directory.join("perch.yml");
         let mut perch = self.perch("server");
+        perch.envs(token);
         let version = version["Version"]
             .as_str()
             .filter(|version| *version != "dev")

@@ -1,10 +1,12 @@
 //! Starting a cluster, and stopping and starting its parts.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 use std::process::Command;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
 use anyhow::Context;
+use reqwest::blocking::Client;
 use serde_json::{Value, json};
 
 use crate::balancers::Traefik;
@@ -14,19 +16,20 @@ use crate::nomad::Nomad;
 use crate::ports::Ports;
 use crate::programs::{CONSUL, NOMAD, TRAEFIK, built};
 use crate::sandbox::{Process, Sandbox, Signal};
-use crate::{http, poll, repository, wait_for};
+use crate::{http, poll, repository, security, wait_for};
 
 /// The names of the two client nodes, in Nomad and in Consul.
 pub const NODES: [&str; 2] = ["a", "b"];
 
 /// Its parts are named `nomad-<member>`, `consul-<member>`, `perch-<node>`, `traefik` and
-/// `perch-traefik`, where a
-/// member is `server` or one of [`NODES`].
+/// `perch-traefik`, where a member is `server` or one of [`NODES`].
 pub struct Cluster {
     pub nomad: Nomad,
     pub consul: Consul,
     pub traefik: Traefik,
     members: [Member; 3],
+    client: Client,
+    pub(crate) secured: bool,
     parts: Mutex<BTreeMap<String, Part>>,
     // Dropped in this order: the ports are free only when the sandbox is.
     pub sandbox: Sandbox,
@@ -41,93 +44,112 @@ struct Part {
 impl Cluster {
     /// A cluster with no perch agent yet.
     pub fn start() -> anyhow::Result<Self> {
-        let (nomad, consul) = (NOMAD.locate()?, CONSUL.locate()?);
-        let ports = Ports::claim()?;
+        Self::boot(false)
+    }
+
+    /// The same, as [`security`] describes it.
+    pub fn start_secured() -> anyhow::Result<Self> {
+        Self::boot(true)
+    }
+
+    fn boot(secured: bool) -> anyhow::Result<Self> {
+        let programs = (NOMAD.locate()?, CONSUL.locate()?);
+        let (ports, sandbox) = (Ports::claim()?, Sandbox::new()?);
         let members = ["server", NODES[0], NODES[1]].map(|name| Member::new(name, &ports));
-        let [server, clients @ ..] = members;
+        let client = if secured {
+            security::prepare(&sandbox)?
+        } else {
+            http().clone()
+        };
+        let (nomad, consul) = apis(&members[0], &client, secured);
         let mut cluster = Self {
-            nomad: Nomad::new(url(server.nomad_http)),
-            consul: Consul::new(url(server.consul_http)),
+            nomad,
+            consul,
             traefik: Traefik::default(),
             members,
+            client,
+            secured,
             parts: Mutex::default(),
-            sandbox: Sandbox::new()?,
+            sandbox,
             ports,
         };
-        let sandbox = &cluster.sandbox;
-        let launch_agent = |name: String, mut command: Command, flag, extension, config: String| {
-            command
-                .args(["agent", flag])
-                .arg(sandbox.write(&format!("{name}.{extension}"), config));
-            cluster.launch(&name, command)
-        };
-        let launch_consul = |member: &Member| {
-            let config = member.consul(sandbox.dir(), &server).to_string();
-            launch_agent(
-                format!("consul-{}", member.name),
-                sandbox.command(&consul),
-                "-config-file",
-                "json",
-                config,
-            )
-        };
-
-        launch_consul(&server)?;
-        launch_agent(
-            "nomad-server".into(),
-            sandbox.command(&nomad),
-            "-config",
-            "hcl",
-            server.nomad_server(sandbox.dir()),
-        )?;
-        cluster.ready(
-            "consul-server",
-            server.consul_http,
-            "v1/agent/members",
-            |members| members[0].is_object(),
-        )?;
-        clients.iter().try_for_each(launch_consul)?;
-        // A client that arrives before the keyring waits up to 30 s to try again.
-        cluster.ready(
-            "nomad-server",
-            server.nomad_http,
-            "v1/operator/keyring/keys",
-            |keys| keys[0].is_object(),
-        )?;
-        for (index, client) in (0..).zip(&clients) {
-            // Nomad looks for Consul as it starts, and after that only every 15 s.
-            let name = client.name;
-            let path = format!("v1/health/node/{name}");
-            cluster.ready(
-                &format!("consul-{name}"),
-                client.consul_http,
-                &path,
-                |checks| checks[0].is_object(),
-            )?;
-            let config = client.nomad_client(sandbox.dir(), &server, cluster.ports.dynamic(index));
-            launch_agent(
-                format!("nomad-{name}"),
-                sandbox.confined_command(&nomad),
-                "-config",
-                "hcl",
-                config,
-            )?;
-        }
-
+        cluster.launch_members(&programs.0, &programs.1)?;
         cluster.traefik = cluster.launch_traefik("traefik", TRAEFIK, true)?;
         for name in NODES {
+            let is_ready = |node: &Value| node["Name"] == name && node["Status"] == "ready";
+            let listed = |nodes: &Value| nodes.as_array().into_iter().flatten().any(is_ready);
             cluster.ready(
                 &format!("nomad-{name}"),
-                server.nomad_http,
-                "v1/nodes",
-                |nodes| {
-                    let mut nodes = nodes.as_array().into_iter().flatten();
-                    nodes.any(|node| node["Name"] == name && node["Status"] == "ready")
-                },
+                &format!("{}/v1/nodes", cluster.nomad.url),
+                listed,
             )?;
         }
-
         Ok(cluster)
+    }
+
+    fn launch_members(&self, nomad: &Path, consul: &Path) -> anyhow::Result<()> {
+        let ([server, clients @ ..], sandbox) = (&self.members, &self.sandbox);
+        let launch_consul = |member: &Member| {
+            let (name, mut config) = (
+                format!("consul-{}", member.name),
+                member.consul(sandbox.dir(), server),
+            );
+            if self.secured {
+                security::secure_consul(&mut config, member, sandbox);
+            }
+            let mut command = sandbox.command(consul);
+            command
+                .args(["agent", "-config-file"])
+                .arg(sandbox.write(&format!("{name}.json"), config.to_string()));
+            self.launch(&name, command)
+        };
+        let launch_nomad = |member: &Member, mut config: String| {
+            if self.secured {
+                security::secure_nomad(&mut config, sandbox);
+            }
+            let (name, mut command) = (
+                format!("nomad-{}", member.name),
+                sandbox.confined_command(nomad),
+            );
+            command
+                .args(["agent", "-config"])
+                .arg(sandbox.write(&format!("{name}.hcl"), config));
+            self.launch(&name, command)
+        };
+        let lists_one = |list: &Value| list[0].is_object();
+
+        launch_consul(server)?;
+        launch_nomad(server, server.nomad_server(sandbox.dir()))?;
+        self.ready(
+            "consul-server",
+            &format!("{}/v1/agent/members", self.consul.url),
+            lists_one,
+        )?;
+        clients.iter().try_for_each(launch_consul)?;
+        if self.secured {
+            let secret = json!({ "BootstrapSecret": security::ROOT_TOKEN });
+            poll(|| {
+                self.nomad
+                    .call(reqwest::Method::POST, "acl/bootstrap", Some(secret.clone()))
+            })
+            .map_err(anyhow::Error::msg)?;
+        }
+        // A client that arrives before the keyring waits up to 30 s to try again.
+        self.ready(
+            "nomad-server",
+            &format!("{}/v1/operator/keyring/keys", self.nomad.url),
+            lists_one,
+        )?;
+        for (index, client) in (0..).zip(clients) {
+            // Nomad looks for Consul as it starts, and after that only every 15 s.
+            let own_checks = format!("{}/v1/health/node/{}", url(client.consul_http), client.name);
+            self.ready(&format!("consul-{}", client.name), &own_checks, lists_one)?;
+            launch_nomad(
+                client,
+                client.nomad_client(sandbox.dir(), server, self.ports.dynamic(index)),
+            )?;
+        }
+        Ok(())
     }
 
     /// A cluster with agents, for tests that disturb nothing but their own jobs. It lives for as
@@ -207,11 +229,11 @@ impl Cluster {
     }
 
     pub fn nomad_on(&self, member: &str) -> Nomad {
-        Nomad::new(url(self.member(member).nomad_http))
+        apis(self.member(member), &self.client, self.secured).0
     }
 
     pub fn consul_on(&self, member: &str) -> Consul {
-        Consul::new(url(self.member(member).consul_http))
+        apis(self.member(member), &self.client, self.secured).1
     }
 
     /// A loopback port that is this cluster's to use.
@@ -258,20 +280,14 @@ impl Cluster {
         self.with_process(name, |process| process.signal(signal));
     }
 
-    /// Waits for the part to answer `path` with something that satisfies `accept`.
+    /// Waits for the part to answer `url` with something that satisfies `accept`.
     pub(crate) fn ready(
         &self,
         part: &str,
-        port: u16,
-        path: &str,
+        url: &str,
         accept: impl Fn(&Value) -> bool,
     ) -> anyhow::Result<Value> {
-        let answer = || {
-            http()
-                .get(format!("{}/{path}", url(port)))
-                .send()?
-                .json::<Value>()
-        };
+        let answer = || crate::json_of(self.client.get(url));
         let ended = || self.with_process(part, |process| !matches!(process.0.try_wait(), Ok(None)));
         let up = poll(|| match answer() {
             Ok(json) if accept(&json) => Ok(Some(json)),
@@ -282,7 +298,7 @@ impl Cluster {
             .with_context(|| format!("{part} did not start:\n{}", self.sandbox.log(part)))
     }
 
-    fn member(&self, name: &str) -> &Member {
+    pub(crate) fn member(&self, name: &str) -> &Member {
         self.members
             .iter()
             .find(|member| member.name == name)
@@ -312,4 +328,13 @@ impl Cluster {
 
 pub(crate) fn url(port: u16) -> String {
     format!("http://{}", local(port))
+}
+
+fn apis(member: &Member, client: &Client, secured: bool) -> (Nomad, Consul) {
+    let nomad = url(member.nomad_http).replace("http", if secured { "https" } else { "http" });
+    let token = secured.then_some(security::ROOT_TOKEN);
+    (
+        Nomad::new(nomad, client.clone()),
+        Consul::new(url(member.consul_http), client.clone(), token),
+    )
 }

@@ -15,6 +15,7 @@ pub(crate) struct Member {
     nomad_rpc: u16,
     nomad_serf: u16,
     pub(crate) consul_http: u16,
+    pub(crate) consul_https: u16,
     consul_rpc: u16,
     consul_serf: u16,
 }
@@ -27,6 +28,7 @@ impl Member {
             nomad_rpc: ports.next(),
             nomad_serf: ports.next(),
             consul_http: ports.next(),
+            consul_https: ports.next(),
             consul_rpc: ports.next(),
             consul_serf: ports.next(),
         }
@@ -35,6 +37,8 @@ impl Member {
     pub(crate) fn consul(&self, dir: &Path, server: &Self) -> Value {
         let mut config = json!({
             "node_name": self.name,
+            // The same again after the agent has lost its data.
+            "node_id": format!("00000000-0000-4000-8000-{:012}", self.consul_http),
             "data_dir": dir.join(format!("consul-{}", self.name)),
             "bind_addr": "127.0.0.1",
             "client_addr": "127.0.0.1",

@@ -6,6 +6,8 @@ use std::sync::{Arc, LazyLock};
 use std::thread::JoinHandle;
 
 use consulrs::client::{ConsulClient, ConsulClientSettings};
+use reqwest::Method;
+use reqwest::blocking::Client;
 use serde_json::Value;
 use tokio::runtime::Runtime;
 
@@ -14,6 +16,8 @@ use crate::http;
 #[derive(Clone)]
 pub struct Consul {
     pub url: String,
+    client: Client,
+    token: Option<&'static str>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -52,8 +56,8 @@ impl Instance {
 }
 
 impl Consul {
-    pub(crate) fn new(url: String) -> Self {
-        Self { url }
+    pub(crate) fn new(url: String, client: Client, token: Option<&'static str>) -> Self {
+        Self { url, client, token }
     }
 
     /// The allocations that the catalog has under `name`, sorted, as the `consulrs` crate sees them.
@@ -64,7 +68,7 @@ impl Consul {
             ca_certs: Vec::new(),
             client_cert: None,
             client_key: None,
-            token: None,
+            token: self.token.map(str::to_owned),
             verify: true,
             version: 1,
         });
@@ -114,25 +118,33 @@ impl Consul {
 
     #[track_caller]
     pub fn get(&self, path: &str) -> Value {
-        let response = http()
-            .get(format!("{}/v1/{path}", self.url))
-            .send()
-            .unwrap();
-        response.error_for_status().unwrap().json().unwrap()
+        self.try_get(path).unwrap()
     }
 
     #[track_caller]
     pub fn put(&self, path: &str, body: impl ToString) {
-        let response = http()
-            .put(format!("{}/v1/{path}", self.url))
-            .body(body.to_string())
-            .send()
-            .unwrap();
-        assert!(
-            response.status().is_success(),
-            "{path}: {:?}",
-            response.text()
-        );
+        self.try_put(path, body).unwrap();
+    }
+
+    #[track_caller]
+    pub fn delete(&self, path: &str) {
+        self.call(Method::DELETE, path, String::new()).unwrap();
+    }
+
+    pub fn try_get(&self, path: &str) -> Result<Value, String> {
+        self.call(Method::GET, path, String::new())
+    }
+
+    pub fn try_put(&self, path: &str, body: impl ToString) -> Result<Value, String> {
+        self.call(Method::PUT, path, body.to_string())
+    }
+
+    fn call(&self, method: Method, path: &str, body: String) -> Result<Value, String> {
+        crate::json_of(
+            self.client
+                .request(method, format!("{}/v1/{path}", self.url))
+                .body(body),
+        )
     }
 
     fn instances_after(&self, name: &str, index: u64) -> (Vec<Instance>, u64) {
@@ -140,7 +152,13 @@ impl Consul {
             "{}/v1/health/service/{name}?index={index}&wait=500ms",
             self.url
         );
-        let response = http().get(url).send().unwrap().error_for_status().unwrap();
+        let response = self
+            .client
+            .get(url)
+            .send()
+            .unwrap()
+            .error_for_status()
+            .unwrap();
         let index = response.headers()["x-consul-index"]
             .to_str()
             .unwrap()

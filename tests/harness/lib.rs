@@ -5,6 +5,7 @@
 //!   [`programs`]. [`balancers`] go in front of it, and
 //!   `sandbox` makes sure that nothing outlives it.
 //! - [`nomad`], [`consul`] and [`load`] drive and observe it; [`job`] describes what runs on it.
+//! - [`security`] locks it down, and [`proxy`] breaks connections to it.
 //!
 //! Starting a cluster returns errors. Everything after that panics, as a test would.
 
@@ -17,7 +18,9 @@ pub mod load;
 pub mod nomad;
 mod ports;
 pub mod programs;
+pub mod proxy;
 pub mod sandbox;
+pub mod security;
 
 use std::fmt::Debug;
 use std::path::{Path, PathBuf};
@@ -79,4 +82,15 @@ pub fn wait_for<T: Debug>(
 #[track_caller]
 pub fn wait_until(what: &str, holds: impl FnMut() -> bool) {
     wait_for(what, holds, |&held| held);
+}
+
+/// The reply's JSON, which is null if it has none, or what went wrong.
+fn json_of(request: reqwest::blocking::RequestBuilder) -> Result<serde_json::Value, String> {
+    let response = request.send().map_err(|error| format!("{error:?}"))?;
+    let (url, status) = (response.url().clone(), response.status());
+    let text = response.text().unwrap_or_default();
+    if !status.is_success() {
+        return Err(format!("{url}: {status}: {text}"));
+    }
+    Ok(serde_json::from_str(&text).unwrap_or_default())
 }

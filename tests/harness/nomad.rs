@@ -3,14 +3,16 @@
 use std::path::Path;
 
 use reqwest::Method;
+use reqwest::blocking::Client;
 use serde_json::{Value, json};
 
-use crate::{http, wait_for};
+use crate::wait_for;
 
 #[derive(Clone)]
 pub struct Nomad {
     pub url: String,
     namespace: String,
+    client: Client,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -26,8 +28,9 @@ pub struct Alloc {
 }
 
 impl Nomad {
-    pub(crate) fn new(url: String) -> Self {
+    pub(crate) fn new(url: String, client: Client) -> Self {
         Self {
+            client,
             url,
             namespace: "default".into(),
         }
@@ -43,17 +46,14 @@ impl Nomad {
     }
 
     pub fn call(&self, method: Method, path: &str, body: Option<Value>) -> Result<Value, String> {
-        let mut request = http().request(method, format!("{}/v1/{path}", self.url));
+        let mut request = self
+            .client
+            .request(method, format!("{}/v1/{path}", self.url));
         request = request.query(&[("namespace", &self.namespace)]);
         if let Some(body) = body {
             request = request.json(&body);
         }
-        let response = request.send().map_err(|error| format!("{path}: {error}"))?;
-        let (status, text) = (response.status(), response.text().unwrap_or_default());
-        if !status.is_success() {
-            return Err(format!("{path}: {status}: {text}"));
-        }
-        Ok(serde_json::from_str(&text).unwrap_or_default())
+        crate::json_of(request)
     }
 
     #[track_caller]

@@ -63,7 +63,19 @@ fn meta_is_interpolated_and_cannot_pose_as_perchs_own() {
 #[test]
 fn what_consul_or_the_allocation_cannot_take_is_a_bad_setting() {
     type Edit = fn(&mut ServiceSpec);
-    let cases: [(Edit, &str); 8] = [
+    let cases: [(Edit, &str); 11] = [
+        (
+            |spec| spec.tags = vec![String::new(); 501],
+            "the limit is 500",
+        ),
+        (
+            |spec| spec.canary_tags = vec!["x".repeat(70_000)],
+            "70000 bytes",
+        ),
+        (
+            |spec| spec.checks = vec![spec.checks[0].clone(); 51],
+            "51 checks",
+        ),
         (
             |spec| set(spec, "db", "${DATABASE_URL}"),
             "${DATABASE_URL} has no value",
@@ -180,4 +192,22 @@ fn a_name_outside_the_namespaces_prefix_is_refused() {
     world.place("y", "a", 0, false, service("shop-web"));
     assert!(only_problem(&agent.settle(&mut world)).contains("must start with \"shop-\""));
     assert_eq!(world.entries(), ["shop-web/y"]);
+}
+
+#[test]
+fn a_group_with_too_many_services_is_refused() {
+    let (mut world, mut agent, _) = single(|_| {});
+    world.modify("x", |alloc| alloc.services = vec![service("web"); 201]);
+    assert!(only_problem(&agent.settle(&mut world)).contains("201 services"));
+}
+
+#[test]
+fn a_new_consul_token_registers_the_entries_again() {
+    let (mut world, mut agent, _) = single(|_| {});
+    agent.view.credential = Some("digest".into());
+    agent.settle(&mut world);
+    assert_eq!(
+        (agent.done.len(), world.entries()),
+        (2, vec!["web/x".into()])
+    );
 }

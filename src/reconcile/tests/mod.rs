@@ -3,6 +3,7 @@
 mod entries;
 mod handoff;
 mod promotion;
+mod simulation;
 mod static_on_failure;
 mod weights;
 mod world;

@@ -186,7 +186,11 @@ impl World {
 
     /// Runs every Consul check once.
     pub(super) fn probe(&mut self) {
-        for instance in self.consul.values_mut() {
+        for instance in self
+            .consul
+            .values_mut()
+            .filter(|instance| !instance.checks.is_empty())
+        {
             let health = self
                 .placed
                 .get(&instance.meta["perch-alloc"])
@@ -327,6 +331,7 @@ impl Agent {
         let config = Config {
             scope: Scope(vec!["default".parse().unwrap()]),
             prefixes: Prefixes::default(),
+            only: None,
         };
         Self {
             node,

@@ -1,0 +1,13 @@
+# For check, deploy, wait, split, promote, abort and status.
+
+service_prefix "" {
+  policy = "read"
+}
+
+node_prefix "" {
+  policy = "read"
+}
+
+key_prefix "perch/v1/share/default/" {
+  policy = "write"
+}

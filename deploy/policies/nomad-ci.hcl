@@ -1,0 +1,6 @@
+# For check, deploy, wait, split, promote, abort and status.
+
+namespace "default" {
+  # read-logs is only for showing the stderr of a failed start.
+  capabilities = ["read-job", "submit-job", "read-logs"]
+}

@@ -1,0 +1,219 @@
+//! The loop itself, and what it keeps between passes.
+
+use std::collections::BTreeSet;
+use std::time::{Duration, Instant};
+
+use metrics::gauge;
+use serde_json::json;
+use tokio::sync::{mpsc, watch};
+use tracing::{info, warn};
+
+use super::inquiries::Inquiries;
+use super::watches::Watches;
+use super::writer::Writer;
+use super::{Context, News, presence};
+use crate::reconcile::{self, Fact, Plan, Problem, Question, View, Wait};
+use crate::watch::{Backend, Line, Task};
+
+/// The catalog does not announce every change on the local agent, such as a check removed by hand.
+const LOCAL_RESYNC: Duration = Duration::from_secs(30);
+/// How long a sidecar stays after its signal. Nomad's default `kill_timeout` is 5 s.
+const LINGER: Duration = Duration::from_secs(2);
+
+pub(super) struct State {
+    context: Context,
+    news: mpsc::UnboundedReceiver<News>,
+    view: View,
+    watches: Watches,
+    inquiries: Inquiries,
+    writer: Writer,
+    local: Line,
+    /// Turns true once the agent has caught up for the first time.
+    synced: watch::Sender<bool>,
+    presence: Task,
+    problems: BTreeSet<Problem>,
+    waits: BTreeSet<Wait>,
+    /// The names for which a share has been reported.
+    shared: BTreeSet<String>,
+}
+
+impl State {
+    pub(super) fn new(context: Context, news: mpsc::UnboundedReceiver<News>) -> Self {
+        let synced = watch::Sender::new(false);
+        Self {
+            view: View::new(),
+            watches: Watches::start(&context),
+            inquiries: Inquiries::new(),
+            writer: Writer::default(),
+            local: context.line(Backend::Consul, "read the local Consul agent"),
+            presence: Task::spawn(presence::keep(context.clone(), synced.subscribe())),
+            synced,
+            problems: BTreeSet::new(),
+            waits: BTreeSet::new(),
+            shared: BTreeSet::new(),
+            context,
+            news,
+        }
+    }
+
+    /// Never returns. It can be dropped at any point, and run again.
+    pub(super) async fn run(&mut self) {
+        loop {
+            let next = self.pass().await;
+            if let Ok(Some(first)) = tokio::time::timeout_at(next.into(), self.news.recv()).await {
+                self.absorb(first);
+            }
+            while let Ok(more) = self.news.try_recv() {
+                self.absorb(more);
+            }
+        }
+    }
+
+    /// A sidecar's signal may come before the news that its allocation is ending, or may only mean
+    /// that the sidecar is restarted. It carries on for a moment, and the plans tell which.
+    pub(super) async fn leave(mut self) {
+        if self.context.config.only.is_some() {
+            let _ = tokio::time::timeout(LINGER, self.run()).await;
+            drop(self.presence);
+            presence::withdraw(&self.context).await;
+        }
+    }
+
+    fn absorb(&mut self, news: News) {
+        match news {
+            News::Node(node) => self.view.node = Fact::Known(node),
+            News::Listing(listing) => {
+                if let Fact::Known(allocations) = &listing {
+                    self.watches.follow_jobs(&self.context, allocations);
+                }
+                let vanished = self.view.list(listing);
+                self.forget(|question| matches!(question, Question::Sources(alloc) if vanished.contains(&alloc.id)));
+            }
+            News::Local => {}
+            News::Recovered => {
+                self.watches = Watches::start(&self.context);
+                self.forget(|_| true);
+            }
+            News::Sources(id) => self.forget(|question| matches!(question, Question::Sources(alloc) if alloc.id == id)),
+            News::Resync(namespace) => self.forget(|question| {
+                matches!(question, Question::Sources(alloc) if namespace.as_ref().is_none_or(|n| *n == alloc.namespace))
+            }),
+            News::Answered(ticket, question, _) if !self.inquiries.is_current(&question, ticket) => {}
+            News::Answered(_, question, Fact::Known(answer)) => self.view.learn(question, answer),
+            News::Answered(_, question, Fact::Unknown) => self.view.forget(|other| *other == question),
+        }
+    }
+
+    /// Drops answers, and the reads under way, which may have begun before the change.
+    fn forget(&mut self, outdated: impl Fn(&Question) -> bool) {
+        self.view.forget(&outdated);
+        self.inquiries.cancel(&outdated);
+    }
+
+    /// Returns when to look again if no news comes.
+    async fn pass(&mut self) -> Instant {
+        match self.context.consul.local().await {
+            Ok(local) => {
+                self.local.up();
+                self.watches.follow_catalog(&self.context, local.node);
+                self.view.local = Fact::Known(local.instances);
+                self.view.credential = self.context.consul.credential();
+            }
+            Err(error) => {
+                self.local.down(&error);
+                self.view.local = Fact::Unknown;
+                self.local.wait().await;
+                return Instant::now();
+            }
+        }
+
+        let now = Instant::now();
+        let resync = now + LOCAL_RESYNC;
+        let Some(plan) = reconcile::plan(&self.context.config, &self.view, now) else {
+            return resync;
+        };
+        self.view.follow(&plan);
+        self.inquiries.follow(&self.context, &plan.questions);
+        let complete = self.view.answers_all(&plan);
+        self.narrate(&plan, complete);
+
+        let written = self
+            .writer
+            .apply(&self.context.consul, &plan.actions, complete)
+            .await;
+        if written.failed {
+            // By the next attempt, the state that was to be carried over is old.
+            self.forget(|question| matches!(question, Question::SourceChecks(_)));
+        }
+        if complete && !written.any {
+            self.publish(&plan);
+            if !self.synced.send_replace(true) {
+                info!("in sync");
+            }
+        }
+        [plan.deadline, written.again]
+            .into_iter()
+            .flatten()
+            .fold(resync, Instant::min)
+    }
+
+    fn publish(&mut self, plan: &Plan) {
+        let Plan {
+            wanted,
+            registered,
+            problems,
+            waits,
+            shares,
+            ..
+        } = plan;
+        let bad: BTreeSet<_> = problems
+            .iter()
+            .map(|problem| (&problem.job, &problem.service))
+            .collect();
+        gauge!("perch_entries_wanted").set(*wanted as f64);
+        gauge!("perch_entries_registered").set(*registered as f64);
+        gauge!("perch_bad_services").set(bad.len() as f64);
+        crate::monitor::set_shares(&mut self.shared, shares);
+        let problems: Vec<_> = problems.iter().map(Problem::to_string).collect();
+        self.context.monitor.publish(json!({
+            "node": self.context.node_id,
+            "entries_wanted": wanted,
+            "entries_registered": registered,
+            "bad_services": problems,
+            "kept": waits,
+            "shares": shares,
+        }));
+    }
+
+    /// Logs each problem and wait once. A plan that lacks answers may overlook some that still hold.
+    fn narrate(&mut self, plan: &Plan, complete: bool) {
+        for Problem {
+            job,
+            service,
+            cause,
+        } in plan.problems.difference(&self.problems)
+        {
+            warn!(
+                namespace = job.namespace,
+                job = job.id,
+                service,
+                cause,
+                "bad service"
+            );
+        }
+        for Wait {
+            alloc,
+            name,
+            reason,
+        } in plan.waits.difference(&self.waits)
+        {
+            info!(allocation = alloc, service = name, reason, "keeping");
+        }
+        if complete {
+            self.problems.clear();
+            self.waits.clear();
+        }
+        self.problems.extend(plan.problems.iter().cloned());
+        self.waits.extend(plan.waits.iter().cloned());
+    }
+}

@@ -1,0 +1,230 @@
+//! A cluster with default-deny ACLs and mutual TLS, and nothing but the shipped policies.
+
+use std::process::Command;
+use std::sync::Arc;
+
+use harness::cluster::Cluster;
+use harness::consul::Instance;
+use harness::programs::built;
+use harness::security::{CONSUL_SERVER_NAME, shipped_policy};
+use harness::{http, repository, wait_for, wait_until};
+use serde_json::json;
+
+use crate::run::Run;
+use crate::stage::Stage;
+
+fn secured() -> Stage {
+    Stage::on(Arc::new(Cluster::start_secured().unwrap()), "web")
+}
+
+/// `perch` with both TLS set-ups, the client certificate `key`, and no token.
+fn over_tls(stage: &Stage, member: &str, key: &str) -> Command {
+    let mut perch = stage.perch(member);
+    for system in ["NOMAD", "CONSUL"] {
+        perch
+            .env(format!("{system}_CLIENT_CERT"), format!("{key}.pem"))
+            .env(format!("{system}_CLIENT_KEY"), format!("{key}.key"));
+    }
+    perch
+        .env("NOMAD_CACERT", "cas/ca.pem")
+        .env("CONSUL_CAPATH", "cas")
+        .env("CONSUL_TLS_SERVER_NAME", CONSUL_SERVER_NAME);
+    perch
+        .env("CONSUL_HTTP_ADDR", stage.consul_https(member))
+        .env("CONSUL_HTTP_SSL", "true");
+    perch
+}
+
+#[test]
+fn a_whole_release_and_an_upgrade_of_the_agents_need_only_the_shipped_policies() {
+    let stage = secured();
+    stage.nomad_policy(
+        "perch-agent",
+        &shipped_policy("nomad-agent"),
+        Some("perch-agent"),
+    );
+    let token_file = stage.sandbox.write(
+        "agent.token",
+        format!("\u{feff}{}\r\n", stage.consul_token("consul-agent").1),
+    );
+    let run_agents = |binary: &std::path::Path| {
+        let socket = format!(
+            "unix://{}/consul-${{node.unique.name}}.sock",
+            stage.sandbox.dir().display()
+        );
+        let variables = json!({ "perch": binary, "consul_addr": socket, "env": { "CONSUL_HTTP_TOKEN_FILE": token_file } });
+        stage.nomad.submit(
+            &stage
+                .nomad
+                .parse(&repository("deploy/perch-agent.nomad.hcl"), &variables),
+        )
+    };
+    run_agents(&built("perch").unwrap());
+    stage.await_agents();
+
+    let (nomad_token, (_, consul_token)) = (
+        stage.nomad_token("nomad-ci"),
+        stage.consul_token("consul-ci"),
+    );
+    let ci = |key: &str, args: &[&str]| {
+        Run::of(
+            over_tls(&stage, "server", key)
+                .env("NOMAD_TOKEN", &nomad_token)
+                .env("CONSUL_HTTP_TOKEN", &consul_token)
+                .args(args),
+        )
+    };
+    let job = stage.job().by_share();
+    ci("pkcs1", &["deploy", &stage.file(&job.clone().on("a"))]).exits(0);
+    stage.route().await_only("v1");
+    let load = stage.route().load();
+    ci(
+        "pkcs8",
+        &["deploy", &stage.file(&job.version("v2").on("b"))],
+    )
+    .exits(0)
+    .says("ready");
+    ci(
+        "ec",
+        &["split", "web", "50", "--traefik-api", &stage.traefik.api],
+    )
+    .exits(0);
+    ci("ec", &["status", "web"])
+        .exits(0)
+        .says("50% requested, 50% effective");
+    ci("ec", &["promote", "web"]).exits(0).says("complete");
+    let before = stage.await_exactly(1, 0).0;
+
+    let upgraded = stage.sandbox.dir().join("perch-next");
+    std::os::unix::fs::symlink(built("perch").unwrap(), &upgraded).unwrap();
+    let version = run_agents(&upgraded);
+    let replaced = |live: &Vec<harness::nomad::Alloc>| {
+        live.iter()
+            .filter(|alloc| alloc.version == version && alloc.client_status == "running")
+            .count()
+            == 2
+    };
+    wait_for(
+        "the new agents",
+        || stage.nomad.live("perch-agent"),
+        replaced,
+    );
+    stage.await_agents();
+    assert_eq!(stage.consul.instances("web"), before);
+    load.assert_lossless(&["v1", "v2"]);
+
+    let anonymous = |args: &[&str]| Run::of(over_tls(&stage, "server", "ec").args(args));
+    anonymous(&["wait", "web"])
+        .exits(1)
+        .says("the token needs read-job in namespace default");
+    let blind = Run::of(
+        over_tls(&stage, "server", "ec")
+            .env("NOMAD_TOKEN", &nomad_token)
+            .args(["status", "web", "--json"]),
+    );
+    assert_eq!(
+        blind.result("complete")["jobs"][0]["instances"][0]["problem"]["link"],
+        "filtered_by_acl"
+    );
+    Run::of(
+        over_tls(&stage, "server", "ec")
+            .env_remove("CONSUL_TLS_SERVER_NAME")
+            .arg("cleanup"),
+    )
+    .exits(1)
+    .says("not valid for name");
+    Run::of(
+        over_tls(&stage, "server", "ec")
+            .env("NOMAD_CLIENT_KEY", "cas/ca.pem")
+            .arg("status"),
+    )
+    .exits(1)
+    .says("unencrypted key");
+}
+
+#[test]
+fn tokens_rotate_or_lose_rights_and_no_secret_reaches_any_output() {
+    let stage = secured();
+    let (nomad_token, (old_accessor, old_token)) = (
+        stage.nomad_token("nomad-agent"),
+        stage.consul_token("consul-agent"),
+    );
+    stage.sandbox.write("consul.token", &old_token);
+    let listen = format!("127.0.0.1:{}", stage.port());
+    let mut agent = over_tls(&stage, "a", "pkcs1");
+    agent
+        .env("NOMAD_TOKEN", &nomad_token)
+        .env("CONSUL_HTTP_TOKEN_FILE", "consul.token");
+    agent.args([
+        "agent",
+        "--log-format",
+        "json",
+        "--log-level",
+        "trace",
+        "--listen",
+        &listen,
+        "--node-id",
+        &stage.nomad.node_id("a"),
+    ]);
+    stage.launch("perch-a", agent).unwrap();
+    let get = |path: &str| {
+        http()
+            .get(format!("http://{listen}{path}"))
+            .send()
+            .and_then(|reply| reply.text())
+            .unwrap_or_default()
+    };
+
+    let job = stage.job().on("a").env("PASSWORD", "planted-secret");
+    stage.nomad.deploy(&job.service(|service| {
+        service["Checks"][0]["Header"] = json!({ "Authorization": ["planted-secret"] })
+    }));
+    let before = stage.await_exactly(1, 0).0;
+
+    stage.nomad_policy("nomad-agent", "node { policy = \"read\" }", None);
+    wait_for(
+        "the missing right",
+        || get("/healthz"),
+        |health| health.contains("needs read-job in namespace default"),
+    );
+    // A restart gets the listing that is empty with status 200.
+    stage.restart("perch-a").unwrap();
+    wait_for(
+        "the doubt",
+        || get("/v1/status"),
+        |status| status.contains("cannot read an allocation's details"),
+    );
+    wait_until("the failing check", || {
+        stage
+            .consul
+            .instances("perch-agent")
+            .iter()
+            .all(|agent| !agent.is_passing())
+    });
+    assert_eq!(stage.consul.instances("web"), before);
+    let shown = get("/v1/status")
+        + &get("/metrics")
+        + &stage.consul_on("a").get("agent/checks").to_string();
+    assert!(shown.contains(r#"perch_errors_total{backend="nomad",cause="forbidden"}"#));
+    stage.nomad_policy("nomad-agent", &shipped_policy("nomad-agent"), None);
+    wait_for("health", || get("/healthz"), |health| health == "ok\n");
+
+    let (_, new_token) = stage.consul_token("consul-agent");
+    stage.sandbox.write("consul.token", &new_token);
+    let resigned =
+        |now: &Vec<Instance>| now[0].meta["perch-token"] != before[0].meta["perch-token"];
+    let entry = wait_for("the new token", || stage.consul.instances("web"), resigned).remove(0);
+    stage.consul.delete(&format!("acl/token/{old_accessor}"));
+    entry.control("sick");
+    wait_until("health to go on syncing", || {
+        !stage.consul.instances("web")[0].is_passing()
+    });
+    stage.nomad.stop("web");
+    stage.await_exactly(0, 0);
+
+    let everything = shown + &stage.sandbox.log("perch-a");
+    assert!(everything.contains("TRACE"));
+    for secret in [&nomad_token, &old_token, &new_token, "planted-secret"] {
+        assert!(!everything.contains(secret));
+    }
+}

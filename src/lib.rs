@@ -7,11 +7,12 @@
 //!   Traefik's file of weighted services.
 //! - `reconcile`: from what is known of Nomad and Consul to a plan of writes.
 //! - `rollout`: from the state of a deployment to the next step.
+//! - `judge`: from the evidence of a gradual rollout to a verdict.
 //! - `diagnose`: what would drop traffic, and why an instance is missing or failing.
 //!
 //! Clients, which try once and keep their wire types to themselves:
 //!
-//! - `nomad`, `consul` and `traefik`, all over `http`.
+//! - `nomad`, `consul`, `traefik` and `prometheus`, all over `http`.
 //!
 //! Loops, which connect the two and own the retries (`watch`):
 //!
@@ -31,9 +32,11 @@ mod diagnose;
 mod http;
 mod inspect;
 mod jobfile;
+mod judge;
 mod model;
 mod monitor;
 mod nomad;
+mod prometheus;
 #[cfg(test)]
 mod properties;
 mod reconcile;

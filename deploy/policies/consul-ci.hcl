@@ -11,3 +11,8 @@ node_prefix "" {
 key_prefix "perch/v1/share/default/" {
   policy = "write"
 }
+
+# Only for --steps.
+session_prefix "" {
+  policy = "write"
+}

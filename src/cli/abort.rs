@@ -1,5 +1,7 @@
 //! `perch abort`
 
+use tokio::time::Instant;
+
 use super::options::DrainArgs;
 use super::options::Target;
 use super::output::Report;
@@ -28,8 +30,6 @@ impl Args {
             self.rollout
                 .release(self.rollout.nomad.connect()?, self.target.job(), &tell)?;
         let work = release.abort(self.target.deployment.as_deref(), self.drain.drain());
-        self.rollout
-            .report(&release, self.rollout.deadline(), work)
-            .await
+        self.rollout.report(&release, Instant::now(), work).await
     }
 }

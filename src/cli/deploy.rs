@@ -1,11 +1,13 @@
 //! `perch deploy`
 
 use anyhow::bail;
+use tokio::time::Instant;
 
 use super::jobfile::JobFileArgs;
 use super::output::Report;
 use super::progress::Progress;
 use super::rollout::RolloutArgs;
+use super::steps::StepArgs;
 use crate::model::Ending;
 use crate::release::{Notice, Submission, review};
 
@@ -16,7 +18,7 @@ pub(super) struct Args {
     file: JobFileArgs,
 
     /// Promote the canaries once they are ready, and follow to the end
-    #[arg(long)]
+    #[arg(long, conflicts_with = "no_promote")]
     promote: bool,
 
     /// Run this many extra instances during the update, so that none stops before its successor is healthy
@@ -37,11 +39,14 @@ pub(super) struct Args {
 
     #[command(flatten)]
     pub(super) rollout: RolloutArgs,
+    #[command(flatten)]
+    steps: StepArgs,
 }
 
 impl Args {
     pub(super) async fn run(self) -> anyhow::Result<Report> {
-        let (deadline, progress) = (self.rollout.deadline(), Progress::new());
+        let (start, progress, steps) = (Instant::now(), Progress::new(), self.steps.steps()?);
+        let deadline = start + self.rollout.timeout(steps.as_ref());
         let tell = |notice: Notice| progress.tell(notice);
         let Ok(loaded) = tokio::time::timeout_at(
             deadline,
@@ -56,7 +61,8 @@ impl Args {
         };
         let (nomad, job, body) = loaded?;
         let mut release = self.rollout.release(nomad, job, &tell)?;
-        release.rules.promote = self.promote;
+        release.rules.promote = self.promote || (steps.is_some() && !self.steps.no_promote);
+        release.steps = steps;
 
         let submission = Submission {
             body,
@@ -96,6 +102,6 @@ impl Args {
                 .for_each(|error| tell(Notice::Warning(error)));
             release.deploy(&submission).await
         };
-        self.rollout.report(&release, deadline, work).await
+        self.rollout.report(&release, start, work).await
     }
 }

@@ -16,6 +16,7 @@ mod promote;
 mod rollout;
 mod split;
 mod status;
+mod steps;
 mod traefik;
 mod verify;
 mod wait;

@@ -8,7 +8,7 @@ use std::time::Duration;
 use indicatif::{ProgressBar, ProgressStyle};
 
 use super::output::{harmless, note, warn};
-use crate::release::Notice;
+use crate::release::{Notice, StepRecord};
 
 pub(super) struct Progress {
     live: Option<ProgressBar>,
@@ -39,6 +39,42 @@ impl Progress {
         match (notice, &self.live) {
             (Notice::Event(text), _) => above(&|| note(&text)),
             (Notice::Warning(text), _) => above(&|| warn(&text)),
+            (Notice::Steps(steps), Some(bar)) => {
+                bar.set_prefix(super::steps::describe(steps));
+                bar.set_message(harmless(
+                    steps
+                        .last()
+                        .and_then(|step| step.reason.as_deref())
+                        .unwrap_or("gathering evidence"),
+                ));
+            }
+            (Notice::Steps([.., step]), None) if step.verdict != "running" => {
+                note(super::steps::describe(std::slice::from_ref(step)).trim_end())
+            }
+            (
+                Notice::Steps(
+                    [
+                        ..,
+                        StepRecord {
+                            share,
+                            reason: Some(why),
+                            ..
+                        },
+                    ],
+                ),
+                None,
+            ) => {
+                // The counts in the reason change at every look, so it is printed once.
+                if self
+                    .shown
+                    .borrow_mut()
+                    .insert(format!("{share}%"), String::new())
+                    .is_none()
+                {
+                    note(format_args!("holding at {share}%: {why}"));
+                }
+            }
+            (Notice::Steps(_), None) => {}
             (Notice::Done, live) => live.iter().for_each(ProgressBar::finish_and_clear),
             (Notice::Progress(groups, what), Some(bar)) => {
                 bar.set_prefix(harmless(

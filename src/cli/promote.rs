@@ -1,9 +1,12 @@
 //! `perch promote`
 
+use tokio::time::Instant;
+
 use super::options::Target;
 use super::output::Report;
 use super::progress::Progress;
 use super::rollout::RolloutArgs;
+use super::steps::StepArgs;
 use crate::release::Notice;
 
 /// Promote a job's canaries once they are ready, and follow to the end
@@ -18,6 +21,8 @@ pub(super) struct Args {
 
     #[command(flatten)]
     pub(super) rollout: RolloutArgs,
+    #[command(flatten)]
+    steps: StepArgs,
 }
 
 impl Args {
@@ -27,10 +32,9 @@ impl Args {
         let mut release =
             self.rollout
                 .release(self.rollout.nomad.connect()?, self.target.job(), &tell)?;
-        (release.rules.promote, release.rules.catalog) = (true, !self.force);
+        (release.rules.promote, release.rules.catalog) = (!self.steps.no_promote, !self.force);
+        release.steps = self.steps.steps()?;
         let work = release.wait(self.target.deployment.as_deref());
-        self.rollout
-            .report(&release, self.rollout.deadline(), work)
-            .await
+        self.rollout.report(&release, Instant::now(), work).await
     }
 }

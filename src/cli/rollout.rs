@@ -13,14 +13,14 @@ use super::options::{Format, TrafficArgs, duration};
 use super::output::{Report, note, table};
 use crate::model::{Ending, JobRef, short};
 use crate::nomad::Nomad;
-use crate::release::{Record, Release, Tell};
+use crate::release::{Record, Release, Steps, Tell};
 use crate::rollout::{Rules, Verdict};
 
 #[derive(clap::Args)]
 pub(super) struct RolloutArgs {
-    /// Give up after this long, leaving the deployment as it is
-    #[arg(long, default_value = "30m", value_parser = duration)]
-    timeout: Duration,
+    /// Give up after this long, leaving the deployment as it is [default: 30m, plus the time of any steps]
+    #[arg(long, value_parser = duration)]
+    timeout: Option<Duration>,
 
     /// Fail the deployment when Nomad has had no room for this long
     #[arg(long, value_name = "TIME", default_value = "10s", value_parser = duration)]
@@ -43,8 +43,12 @@ pub(super) struct RolloutArgs {
 }
 
 impl RolloutArgs {
-    pub(super) fn deadline(&self) -> Instant {
-        Instant::now() + self.timeout
+    pub(super) fn timeout(&self, steps: Option<&Steps>) -> Duration {
+        let of_steps = |steps: &Steps| {
+            (steps.timing.step + steps.timing.hold) * (1 + steps.shares.len() as u32)
+        };
+        self.timeout
+            .unwrap_or(Duration::from_secs(30 * 60) + steps.map(of_steps).unwrap_or_default())
     }
 
     pub(super) fn release<'a>(
@@ -64,6 +68,7 @@ impl RolloutArgs {
             traffic: self.traffic.connect()?,
             job,
             rules,
+            steps: None,
             tell,
             record: RefCell::default(),
         })
@@ -73,15 +78,15 @@ impl RolloutArgs {
     pub(super) async fn report(
         &self,
         release: &Release<'_>,
-        deadline: Instant,
+        start: Instant,
         work: impl Future<Output = anyhow::Result<Verdict>>,
     ) -> anyhow::Result<Report> {
-        let stop = stop_signal()?;
+        let (stop, timeout) = (stop_signal()?, self.timeout(release.steps.as_ref()));
         let (verdict, cut_short) = tokio::select! {
             verdict = work => (verdict.unwrap_or_else(|error| Verdict::bad(Ending::Error, format!("{error:#}"))), false),
-            () = tokio::time::sleep_until(deadline) => {
+            () = tokio::time::sleep_until(start + timeout) => {
                 let what = release.record.borrow().waiting_for.clone().unwrap_or_else(|| "Nomad".into());
-                let reason = format!("still waiting for {what} after {}", humantime::format_duration(self.timeout));
+                let reason = format!("still waiting for {what} after {}", humantime::format_duration(timeout));
                 (Verdict::bad(Ending::Timeout, reason), true)
             }
             () = stop => (Verdict::bad(Ending::Error, "interrupted"), true),
@@ -101,6 +106,9 @@ impl RolloutArgs {
                 command("promote", deployment),
                 command("abort", deployment)
             )?;
+        } else if cut_short && release.steps.is_some() {
+            text +=
+                "the share falls to 0% within a minute; to resume, run the same command again\n";
         } else if cut_short {
             let verb = if release.rules.promote {
                 "promote"
@@ -160,6 +168,9 @@ fn describe(job: &JobRef, verdict: &Verdict, record: &Record) -> Result<String, 
         (None, Ending::Ready) => format!("ready: the canaries of {version} await promotion\n"),
         (None, ending) => format!("{ending}: {version}\n"),
     };
+    if !record.steps.is_empty() {
+        text += &super::steps::describe(&record.steps);
+    }
     if verdict.ending == Ending::Ready {
         let rows = record.canaries.iter().map(|canary| {
             let health = if canary.healthy {

@@ -1,5 +1,7 @@
 //! `perch wait`
 
+use tokio::time::Instant;
+
 use super::options::Target;
 use super::output::Report;
 use super::progress::Progress;
@@ -24,8 +26,6 @@ impl Args {
             self.rollout
                 .release(self.rollout.nomad.connect()?, self.target.job(), &tell)?;
         let work = release.wait(self.target.deployment.as_deref());
-        self.rollout
-            .report(&release, self.rollout.deadline(), work)
-            .await
+        self.rollout.report(&release, Instant::now(), work).await
     }
 }

@@ -1,6 +1,7 @@
 //! Consul's HTTP API.
 
 mod instance;
+mod lease;
 mod registration;
 mod splits;
 mod survey;

@@ -20,12 +20,17 @@ struct Pair {
     key: String,
     value: Option<String>,
     modify_index: u64,
+    session: Option<String>,
 }
 
 impl Pair {
     fn split(&self) -> StoredSplit {
         let value = BASE64_STANDARD.decode(self.value.as_deref().unwrap_or_default());
-        StoredSplit::parse(&self.key, &value.unwrap_or_default())
+        let mut stored = StoredSplit::parse(&self.key, &value.unwrap_or_default());
+        if self.session.as_deref().is_none_or(str::is_empty) {
+            stored.lapse();
+        }
+        stored
     }
 }
 

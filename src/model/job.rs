@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::ServiceSpec;
+use super::{Role, ServiceSpec, Settings};
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Job {
@@ -51,6 +51,7 @@ pub(crate) struct Group {
     pub(crate) canaries: u64,
     /// 0 replaces all instances at once, with no deployment.
     pub(crate) max_parallel: u64,
+    pub(crate) auto_promote: bool,
     pub(crate) min_healthy_time: Duration,
     /// `None` is unlimited.
     pub(crate) reschedule_attempts: Option<usize>,
@@ -65,7 +66,14 @@ impl Group {
     pub(crate) fn perch_services(&self) -> impl Iterator<Item = &ServiceSpec> {
         self.services
             .iter()
-            .filter(|service| super::Settings::opted_in(&service.meta))
+            .filter(|service| Settings::opted_in(&service.meta))
+    }
+
+    /// The services that have an entry while an instance runs in `role`.
+    pub(crate) fn listed(&self, role: Role) -> impl Iterator<Item = &ServiceSpec> {
+        self.perch_services().filter(move |service| {
+            !service.transient && Settings::instances_in(&service.meta).include(role)
+        })
     }
 
     /// The count without extra instances. One that somebody has changed since is taken as meant.

@@ -52,12 +52,18 @@ impl Candidacy {
 /// A share that a command set for one deployment.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Split {
-    format: u64,
+    pub(crate) format: u64,
     pub(crate) deployment: String,
     pub(crate) share: Share,
     /// The deployment is being aborted, so its canaries leave Consul altogether.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) withdrawn: bool,
+    /// The share holds only while a Consul session holds the key.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) leased: bool,
+    /// The highest step of a gradual rollout that has passed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) passed: Option<Share>,
 }
 
 impl Split {
@@ -74,6 +80,8 @@ impl Split {
             deployment: deployment.to_owned(),
             share,
             withdrawn: false,
+            leased: false,
+            passed: None,
         }
     }
 }
@@ -122,6 +130,13 @@ impl StoredSplit {
             (_, Err(error)) => Self::Unreadable(format!(
                 "the Consul key {key} is malformed ({error}); delete it to return to perch_share"
             )),
+        }
+    }
+
+    /// For a key that no session holds.
+    pub(crate) fn lapse(&mut self) {
+        if let Self::Valid(split @ Split { leased: true, .. }) = self {
+            (split.share, split.leased) = (Share::NONE, false);
         }
     }
 

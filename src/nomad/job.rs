@@ -62,6 +62,7 @@ impl Job {
                     .then_some(count(group.reschedule_policy.attempts) as usize),
                 port_labels: ports.map(|port| port.label.clone()).collect(),
                 services: self.services(&group.name),
+                auto_promote: own.auto_promote.or(inherited.auto_promote) == Some(true),
                 has_sidecar: group.tasks.iter().any(|task| task.config.is_sidecar()),
                 surge: note.and_then(|note| SurgeNote::read(&note.r_target)),
             }
@@ -151,6 +152,7 @@ impl Group {
 #[serde(rename_all = "PascalCase", default)]
 struct Update {
     canary: Option<i64>,
+    auto_promote: Option<bool>,
     max_parallel: Option<i64>,
     min_healthy_time: Option<i64>,
 }

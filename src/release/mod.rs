@@ -3,6 +3,7 @@
 mod abort;
 mod follow;
 mod record;
+mod steps;
 mod submit;
 mod surge;
 mod traffic;
@@ -20,6 +21,7 @@ use crate::rollout::{Rules, Verdict};
 use crate::watch::Backoff;
 pub(crate) use abort::Drain;
 pub(crate) use record::Record;
+pub(crate) use steps::{Analysis, Figures, Probe, StepRecord, Steps};
 pub(crate) use submit::{Submission, review};
 pub(crate) use traffic::{Service, Traffic};
 
@@ -32,6 +34,8 @@ pub(crate) enum Notice<'a> {
     Warning(String),
     /// A line for each group, and what is waited for.
     Progress(&'a BTreeMap<String, String>, &'a str),
+    /// The steps so far. The last may still be running.
+    Steps(&'a [StepRecord]),
     /// There is no more progress to show.
     Done,
 }
@@ -44,6 +48,7 @@ pub(crate) struct Release<'a> {
     pub(crate) traffic: Traffic,
     pub(crate) job: JobRef,
     pub(crate) rules: Rules,
+    pub(crate) steps: Option<Steps>,
     pub(crate) tell: Tell<'a>,
     /// What is known so far, for the report however the command ends.
     pub(crate) record: RefCell<Record>,

@@ -13,6 +13,8 @@ pub(crate) struct Record {
     pub(crate) canaries: Vec<Canary>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(crate) failures: Vec<Failure>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) steps: Vec<super::StepRecord>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) revert: Option<Revert>,
     #[serde(skip)]

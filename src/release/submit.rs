@@ -73,6 +73,9 @@ pub(crate) async fn review(
 
 impl Release<'_> {
     pub(crate) async fn deploy(&self, submission: &Submission) -> anyhow::Result<Verdict> {
+        self.steps
+            .iter()
+            .try_for_each(|steps| steps.admit(submission.body.job()))?;
         // The index check makes this safe to repeat: if a lost reply hid a success, the next attempt attaches.
         match self.insist(async || self.submit(submission).await).await? {
             Submitted::New(job) => {

@@ -6,7 +6,10 @@ use crate::rollout::{Rules, Verdict};
 
 impl Release<'_> {
     pub(super) async fn see_through(&self, job: Job) -> anyhow::Result<Verdict> {
-        let verdict = self.follow(&job, self.rules).await?;
+        let verdict = match &self.steps {
+            Some(steps) => self.follow_in_steps(&job, steps).await?,
+            None => self.follow(&job, self.rules).await?,
+        };
         match verdict.ending {
             Ending::Complete => self
                 .scale_back(&job)

@@ -100,6 +100,11 @@ impl Traffic {
         let before = stored
             .of(&split.deployment)
             .map_err(|why| anyhow!("{why}"))?;
+        if split.share != Share::NONE && before.is_some_and(|before| before.leased) {
+            bail!(
+                "a gradual rollout is driving the share of {job}; stop it first, or set the share to 0"
+            );
+        }
         if before != Some(split) && !self.consul.set_split(job, split, revision).await? {
             bail!(
                 "someone else changed the share of {job} at the same moment; see `perch status`, then try again"

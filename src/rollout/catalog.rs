@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use super::{Rollout, Snapshot};
-use crate::model::{EntryKey, Placement, Role, ServiceSpec, Settings, short};
+use crate::model::{EntryKey, Placement, Role, short};
 
 /// An agent registers an instance as it starts, long before Nomad finds it healthy.
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -49,9 +49,9 @@ impl Rollout {
                 .job
                 .group(&placed.group)
                 .into_iter()
-                .flat_map(|group| group.perch_services());
+                .flat_map(|group| group.listed(role));
             let judged = placed.healthy.is_some() || self.deployment(snapshot).is_none();
-            for service in services.filter(|service| judged && is_expected(service, role)) {
+            for service in services.filter(|_| judged) {
                 let patience = match listed.get(&EntryKey {
                     alloc: placed.id.clone(),
                     role,
@@ -87,8 +87,4 @@ impl Rollout {
         }
         gaps.into_iter().min_by_key(|gap| gap.overdue)
     }
-}
-
-fn is_expected(service: &ServiceSpec, role: Role) -> bool {
-    !service.transient && Settings::instances_in(&service.meta).include(role)
 }

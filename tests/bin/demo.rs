@@ -83,6 +83,47 @@ fn main() -> anyhow::Result<()> {
     println!("  failed {:>6}", tally.failed());
     ensure!(tally.failed() == 0, "requests failed: {:?}", tally.failures);
 
+    step("Releasing v3, which passes its health check and fails one request in five");
+    let load = web.load();
+    let variables = [
+        format!("command={}", workload.display()),
+        "version=v3".into(),
+        "env={ FAIL_PERCENT = 20 }".into(),
+    ];
+    let mut deploy = cluster.perch("server");
+    deploy
+        .arg("deploy")
+        .arg(repository("deploy/example.nomad.hcl"))
+        .args(variables.iter().flat_map(|variable| ["--var", variable]));
+    let steps = [
+        "--steps",
+        "10,50",
+        "--step-time",
+        "10s",
+        "--probe",
+        "/",
+        "--drain",
+        "1s",
+    ];
+    println!(
+        "$ perch deploy deploy/example.nomad.hcl --var version=v3 {}",
+        steps.join(" ")
+    );
+    ensure!(
+        deploy.args(steps).status()?.code() == Some(1),
+        "the bad release was not rolled back"
+    );
+    let tally = load.finish();
+    println!(
+        "  meanwhile v2 answered {} of {} requests",
+        tally.count("v2"),
+        tally.total()
+    );
+    ensure!(
+        tally.count("v2") == tally.total(),
+        "the bad release got traffic: {tally:?}"
+    );
+
     if args.keep {
         keep(&cluster)?;
     }
@@ -134,7 +175,7 @@ fn keep(cluster: &Cluster) -> anyhow::Result<()> {
     );
     println!("  export PATH=\"{perch}:{nomad}:$PATH\"");
     println!(
-        "  nomad job run -detach -var command=\"{perch}/workload\" -var version=v3 deploy/example.nomad.hcl"
+        "  perch deploy deploy/example.nomad.hcl --var command=\"{perch}/workload\" --var version=v4"
     );
     println!("  curl -H 'Host: web.example.test' {}", cluster.traefik.web);
     println!(

@@ -4,7 +4,7 @@ use std::io::{Cursor, Write};
 use std::process::Command;
 
 use axum::routing::get;
-use harness::programs::{NOMAD, Program, Release, TRAEFIK, built};
+use harness::programs::{NOMAD, PROMETHEUS, Program, Release, TRAEFIK, built};
 use sha2::{Digest, Sha256};
 use tokio::runtime::Runtime;
 
@@ -56,7 +56,7 @@ fn serve(program: Program, tamper: bool) -> (Release, Runtime) {
 #[test]
 fn a_release_is_installed_once() {
     let cache = tempfile::tempdir().unwrap();
-    for program in [NOMAD, TRAEFIK] {
+    for program in [NOMAD, TRAEFIK, PROMETHEUS] {
         let (release, _server) = serve(program, false);
         let binary = program
             .install_once(cache.path(), |prefix| release.install(prefix))

@@ -20,6 +20,7 @@ mod shipped;
 mod split_command;
 mod stage;
 mod status_command;
+mod steps;
 mod surge;
 mod traefik_file;
 mod verify_command;

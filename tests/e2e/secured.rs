@@ -92,7 +92,12 @@ fn a_whole_release_and_an_upgrade_of_the_agents_need_only_the_shipped_policies()
     ci("ec", &["status", "web"])
         .exits(0)
         .says("50% requested, 50% effective");
-    ci("ec", &["promote", "web"]).exits(0).says("complete");
+    ci(
+        "ec",
+        &["promote", "web", "--steps", "60", "--step-time", "1s"],
+    )
+    .exits(0)
+    .says("complete");
     let before = stage.await_exactly(1, 0).0;
 
     let upgraded = stage.sandbox.dir().join("perch-next");

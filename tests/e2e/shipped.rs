@@ -65,6 +65,7 @@ fn the_demo_loses_no_request_stays_on_loopback_and_cleans_up_after_ctrl_c() {
         "web-canary v2 node",
         "passed: v2 takes",
         "web v2 node",
+        "failed: rolled back at 0%",
         "v1 ",
         "v2 ",
         "failed 0",

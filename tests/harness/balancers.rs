@@ -1,4 +1,4 @@
-//! Load balancers in front of a cluster.
+//! Load balancers in front of a cluster, and a Prometheus to watch them.
 
 use std::path::PathBuf;
 
@@ -89,6 +89,32 @@ impl Cluster {
             api: url(api),
             file,
         })
+    }
+
+    /// Starts a Prometheus that scrapes the cluster's Traefik every second, and returns its URL.
+    pub fn launch_prometheus(&self) -> anyhow::Result<String> {
+        let (port, target) = (self.port(), self.traefik.api.trim_start_matches("http://"));
+        let name = format!("prometheus-{port}");
+        let scrape = json!({ "job_name": "traefik", "scrape_interval": "1s", "static_configs": [{ "targets": [target] }] });
+        let config = self.sandbox.write(
+            &format!("{name}.yml"),
+            json!({ "scrape_configs": [scrape] }).to_string(),
+        );
+        let mut prometheus = self.sandbox.command(programs::PROMETHEUS.locate()?);
+        prometheus.arg("--config.file").arg(config).args([
+            "--storage.tsdb.path",
+            &name,
+            "--web.listen-address",
+            &local(port),
+        ]);
+        self.launch(&name, prometheus)?;
+        let is_up = |reply: &Value| reply["data"]["result"][0]["value"][1] == "1";
+        self.ready(
+            &name,
+            &format!("{}/api/v1/query?query=up", url(port)),
+            is_up,
+        )?;
+        Ok(url(port))
     }
 
     /// Runs the Fabio job in `deploy/`, and returns the URL of its proxy.

@@ -34,6 +34,10 @@ pub const TRAEFIK_2: Program = Program {
     name: "traefik",
     version: "2.11.2",
 };
+pub const PROMETHEUS: Program = Program {
+    name: "prometheus",
+    version: "2.34.0",
+};
 
 impl Program {
     /// The binary that `PERCH_TEST_<NAME>` selects, or else the cached one, installed if need be.

@@ -33,6 +33,11 @@ impl Release {
                 format!("traefik_v{version}_{platform}.tar.gz"),
                 format!("traefik_v{version}_checksums.txt"),
             ),
+            "prometheus" => (
+                format!("https://github.com/prometheus/prometheus/releases/download/v{version}"),
+                format!("prometheus-{version}.{}.tar.gz", platform.replace('_', "-")),
+                "sha256sums.txt".into(),
+            ),
             _ => (
                 format!("https://releases.hashicorp.com/{name}/{version}"),
                 format!("{name}_{version}_{platform}.zip"),

@@ -1,0 +1,272 @@
+//! The file given to `--analysis`: the user's own queries, commands and webhooks.
+
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context as _, anyhow, bail, ensure};
+use hcl::eval::{Context, Evaluate};
+use hcl::{Block, Body, Expression, Value};
+use serde::de::DeserializeOwned;
+
+use crate::jobfile::read_text;
+use crate::prometheus;
+
+#[derive(Default)]
+pub(crate) struct Analysis {
+    pub(super) queries: Vec<Query>,
+    pub(super) commands: Vec<Command>,
+    pub(super) webhooks: Vec<Webhook>,
+}
+
+pub(super) struct Query {
+    pub(super) name: String,
+    promql: Expression,
+    pub(super) min: Option<f64>,
+    pub(super) max: Option<f64>,
+}
+
+pub(super) struct Command {
+    pub(super) name: String,
+    args: Expression,
+    pub(super) timeout: Duration,
+}
+
+pub(super) struct Webhook {
+    pub(super) url: url::Url,
+    pub(super) headers: hcl::Map<String, String>,
+}
+
+/// The variables of one step.
+#[derive(Default)]
+pub(super) struct Scene {
+    pub(super) job: String,
+    pub(super) namespace: String,
+    pub(super) deployment_id: String,
+    pub(super) stable_service: String,
+    pub(super) canary_service: String,
+    pub(super) canary_alloc_ids: Vec<String>,
+    pub(super) canary_addresses: Vec<String>,
+    pub(super) share: String,
+    pub(super) window: Duration,
+}
+
+impl Scene {
+    /// `text` makes a value fit for where it goes, and `list` does so for several.
+    pub(super) fn variables(
+        &self,
+        text: fn(&str) -> String,
+        list: fn(&[String]) -> String,
+    ) -> [(&'static str, String); 9] {
+        [
+            ("job", text(&self.job)),
+            ("namespace", text(&self.namespace)),
+            ("deployment_id", text(&self.deployment_id)),
+            ("stable_service", text(&self.stable_service)),
+            ("canary_service", text(&self.canary_service)),
+            ("canary_alloc_ids", list(&self.canary_alloc_ids)),
+            ("canary_addresses", list(&self.canary_addresses)),
+            ("share", self.share.clone()),
+            ("window", format!("{}s", self.window.as_secs().max(1))),
+        ]
+    }
+
+    pub(super) fn plain(&self) -> [(&'static str, String); 9] {
+        self.variables(str::to_owned, |list| list.join(" "))
+    }
+}
+
+impl Query {
+    pub(super) fn promql(&self, scene: &Scene) -> anyhow::Result<String> {
+        evaluate(
+            &self.promql,
+            scene.variables(prometheus::escape, prometheus::any_of),
+        )
+    }
+}
+
+impl Command {
+    pub(super) fn args(&self, scene: &Scene) -> anyhow::Result<Vec<String>> {
+        evaluate(&self.args, scene.plain())
+    }
+}
+
+impl Analysis {
+    /// Evaluates everything once, so that a mistake shows before any traffic moves.
+    pub(crate) fn read(path: &Path) -> anyhow::Result<Self> {
+        Self::parse(&read_text(path)?).with_context(|| format!("cannot use {}", path.display()))
+    }
+
+    pub(crate) fn needs_prometheus(&self) -> bool {
+        !self.queries.is_empty()
+    }
+
+    fn parse(text: &str) -> anyhow::Result<Self> {
+        // The parser's own message quotes the line, which may hold a webhook's secret.
+        let body = format!("{text}\n").parse::<hcl_edit::structure::Body>();
+        let body =
+            Body::from(body.map_err(|error| {
+                anyhow!("line {}: {}", error.location().line(), error.message())
+            })?);
+        if let Some(stray) = body.attributes().next() {
+            bail!(
+                "{} stands outside any query, command or webhook block",
+                stray.key()
+            );
+        }
+        ensure!(
+            body.blocks().next().is_some(),
+            "it has no query, command or webhook block"
+        );
+        let mut analysis = Self::default();
+        for block in body.blocks() {
+            let name = block.labels().first().map_or("", |label| label.as_str());
+            analysis
+                .add(block, name)
+                .with_context(|| format!("{} {name:?}", block.identifier()))?;
+        }
+        Ok(analysis)
+    }
+
+    fn add(&mut self, block: &Block, name: &str) -> anyhow::Result<()> {
+        let known: &[&str] = match block.identifier() {
+            "query" => &["promql", "min", "max"],
+            "command" => &["args", "timeout"],
+            "webhook" => &["url", "headers"],
+            _ => bail!("there are only query, command and webhook blocks"),
+        };
+        let mut keys = block
+            .body()
+            .attributes()
+            .map(|attribute| attribute.key())
+            .chain(block.body().blocks().map(|_| "a nested block"));
+        if let Some(key) = keys.find(|key| !known.contains(key)) {
+            bail!("it takes {}, not {key}", known.join(", "));
+        }
+        let find = |key: &str| {
+            block
+                .body()
+                .attributes()
+                .find(|attribute| attribute.key() == key)
+                .map(|attribute| attribute.expr())
+        };
+        let main = find(known[0])
+            .with_context(|| format!("it needs {}", known[0]))?
+            .clone();
+        let name = name.to_owned();
+        match block.identifier() {
+            "query" => {
+                let bound = |key| {
+                    find(key)
+                        .map(|bound| {
+                            evaluate(bound, []).with_context(|| format!("{key} must be a number"))
+                        })
+                        .transpose()
+                };
+                let query = Query {
+                    name,
+                    promql: main,
+                    min: bound("min")?,
+                    max: bound("max")?,
+                };
+                ensure!(query.min.or(query.max).is_some(), "it needs min or max");
+                query.promql(&Scene::default())?;
+                self.queries.push(query);
+            }
+            "command" => {
+                let timeout =
+                    find("timeout").map_or(Ok("5m".to_owned()), |timeout| evaluate(timeout, []))?;
+                let timeout = humantime::parse_duration(timeout.trim())
+                    .context("timeout must be a duration such as \"30s\"")?;
+                let command = Command {
+                    name,
+                    args: main,
+                    timeout,
+                };
+                ensure!(
+                    !command
+                        .args(&Scene::default())
+                        .context("args must be a list of strings")?
+                        .is_empty(),
+                    "args is empty"
+                );
+                self.commands.push(command);
+            }
+            _ => {
+                let url = evaluate::<String>(&main, [])?
+                    .trim()
+                    .parse()
+                    .context("url is not a URL")?;
+                let headers = find("headers")
+                    .map(|headers| evaluate(headers, []))
+                    .transpose()?
+                    .unwrap_or_default();
+                self.webhooks.push(Webhook { url, headers });
+            }
+        }
+        Ok(())
+    }
+}
+
+fn evaluate<T: DeserializeOwned>(
+    expression: &Expression,
+    variables: impl IntoIterator<Item = (&'static str, String)>,
+) -> anyhow::Result<T> {
+    let mut context = Context::new();
+    variables
+        .into_iter()
+        .for_each(|(name, value)| context.declare_var(name, value));
+    let environment = std::env::vars_os().filter_map(|(key, value)| {
+        Some((
+            key.into_string().ok()?,
+            Value::from(value.into_string().ok()?),
+        ))
+    });
+    context.declare_var("env", Value::Object(environment.collect()));
+    let value = expression
+        .evaluate(&context)
+        .map_err(|error| anyhow!("{}", error.kind()))?;
+    hcl::from_value(value).map_err(|_| anyhow!("a value has the wrong type"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn values_stay_data_in_a_query_and_in_a_command() {
+        let text = "query \"q\" {\n promql = \"up{job='${job}',at=~'${canary_addresses}'}[${window}]\"\n max = 1\n}\ncommand \"c\" { args = [\"echo\", job] }";
+        let analysis = Analysis::parse(text).unwrap();
+        let scene = Scene {
+            job: "a'} or ${x}".into(),
+            canary_addresses: vec!["a.b".into(), "c".into()],
+            ..Scene::default()
+        };
+        assert_eq!(
+            analysis.queries[0].promql(&scene).unwrap(),
+            r"up{job='a\U00000027\U0000007d\U00000020or\U00000020\U00000024\U0000007bx\U0000007d',at=~'a\U0000005c.b|c'}[1s]"
+        );
+        assert_eq!(
+            analysis.commands[0].args(&scene).unwrap(),
+            ["echo", "a'} or ${x}"]
+        );
+    }
+
+    #[test]
+    fn a_mistake_is_named_before_anything_runs() {
+        for (text, cause) in [
+            ("", "has no query"),
+            ("qurey \"a\" {}", "only query, command and webhook"),
+            ("query \"a\" { promql = \"up\" }", "needs min or max"),
+            ("query \"a\" { maximum = 1 }", "not maximum"),
+            ("command \"a\" { args = [jbo] }", "jbo"),
+            ("command \"a\" { args = \"ls -l\" }", "list of strings"),
+            ("webhook {\n url = \"secret", "line 2"),
+        ] {
+            let error = format!("{:#}", Analysis::parse(text).err().unwrap());
+            assert!(
+                error.contains(cause) && !error.contains("secret"),
+                "{error}"
+            );
+        }
+    }
+}

@@ -18,6 +18,8 @@ const READS: usize = 2;
 /// Blocking queries under way at once. Any further questions are polled.
 const BLOCKING: usize = 4;
 const POLL: Duration = Duration::from_millis(250);
+/// Any service in the cluster wakes a query on the whole catalog.
+const CATALOG_PAUSE: Duration = Duration::from_secs(10);
 
 /// Tells an answer to a question from an answer to the same question asked earlier.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -85,8 +87,12 @@ async fn inquire(context: Context, slots: Arc<Slots>, ticket: Ticket, question: 
     let read = |index| read(&context.nomad, &context.consul, &question, index);
     let deliver = |answer| context.send(News::Answered(ticket, question.clone(), answer));
     if question.is_standing() {
+        let whole_catalog = question == Question::Catalog;
         let next = |index| async move {
             if index != Index::default() {
+                if whole_catalog {
+                    tokio::time::sleep(CATALOG_PAUSE).await;
+                }
                 if let Ok(_slot) = slots.blocking.try_acquire() {
                     return read(index).await;
                 }

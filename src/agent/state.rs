@@ -84,7 +84,7 @@ impl State {
             News::Node(node) => self.view.node = Fact::Known(node),
             News::Listing(listing) => {
                 if let Fact::Known(allocations) = &listing {
-                    self.watches.follow_jobs(&self.context, allocations);
+                    self.watches.follow_sources(&self.context, allocations);
                 }
                 let vanished = self.view.list(listing);
                 self.forget(|question| matches!(question, Question::Sources(alloc) if vanished.contains(&alloc.id)));

@@ -123,7 +123,7 @@ pub(crate) enum Cause {
     TooLarge(usize),
     #[error("the reply is filtered; the token needs {0}")]
     Filtered(String),
-    #[error("the stream was closed")]
+    #[error("the reply ended early")]
     Closed,
     #[error("cannot read the token file {}: {}", .0.display(), .1)]
     TokenFile(PathBuf, io::Error),

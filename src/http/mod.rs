@@ -2,18 +2,20 @@
 
 mod endpoint;
 mod error;
+mod reply;
 mod tls;
 
 use std::time::Duration;
 
 use reqwest::header::HeaderValue;
-use reqwest::{Method, RequestBuilder, Response, StatusCode};
+use reqwest::{Method, RequestBuilder, StatusCode};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use url::Url;
 
 pub(crate) use endpoint::{Endpoint, Token};
 pub(crate) use error::{Cause, Error};
+pub(crate) use reply::{Reply, null_as_default};
 pub(crate) use tls::TlsOptions;
 
 /// How many requests a client makes at once when it has many to make.
@@ -21,7 +23,6 @@ pub(crate) const PARALLEL: usize = 4;
 const TIMEOUT: Duration = Duration::from_secs(10);
 /// How long a blocking query waits for a change, and so how long a hung one can go unnoticed.
 const WAIT: Duration = Duration::from_secs(60);
-const MAX_REPLY: usize = 256 << 20;
 
 /// What differs between Nomad's and Consul's HTTP conventions.
 pub(crate) struct System {
@@ -182,80 +183,4 @@ impl Request<'_> {
             .unwrap_or_default();
         Err(reply.error(Cause::refused(status, &body, needs)))
     }
-}
-
-pub(crate) struct Reply {
-    context: error::Context,
-    response: Response,
-}
-
-impl Reply {
-    pub(crate) fn status(&self) -> StatusCode {
-        self.response.status()
-    }
-
-    pub(crate) fn header(&self, name: &str) -> Option<&str> {
-        self.response.headers().get(name)?.to_str().ok()
-    }
-
-    /// Never 0, which would not block.
-    pub(crate) fn index(&self) -> Index {
-        let index = self
-            .header(self.context.system.index_header)
-            .and_then(|value| value.parse().ok());
-        Index(index.unwrap_or(1).max(1))
-    }
-
-    pub(crate) async fn json<T: DeserializeOwned>(mut self) -> Result<T, Error> {
-        let body = self.bytes().await?;
-        self.parse(&body)
-    }
-
-    pub(crate) async fn bytes(&mut self) -> Result<Vec<u8>, Error> {
-        let mut body = Vec::new();
-        while let Some(chunk) = self.chunk(TIMEOUT).await? {
-            body.extend(chunk);
-            self.bound(&body)?;
-        }
-        Ok(body)
-    }
-
-    /// The next piece of the body, which must come within `patience`.
-    pub(crate) async fn chunk(&mut self, patience: Duration) -> Result<Option<Vec<u8>>, Error> {
-        match tokio::time::timeout(patience, self.response.chunk()).await {
-            Ok(Ok(chunk)) => Ok(chunk.map(Vec::from)),
-            Ok(Err(error)) => Err(self.error(error.into())),
-            Err(_) => Err(self.error(Cause::Silent(patience))),
-        }
-    }
-
-    pub(crate) fn bound(&self, body: &[u8]) -> Result<(), Error> {
-        if body.len() > MAX_REPLY {
-            return Err(self.error(Cause::TooLarge(MAX_REPLY >> 20)));
-        }
-        Ok(())
-    }
-
-    pub(crate) fn parse<T: DeserializeOwned>(&self, json: &[u8]) -> Result<T, Error> {
-        // serde's message may quote the reply, and replies hold jobs with their secrets.
-        serde_json::from_slice(json).map_err(|error| {
-            self.error(Cause::Malformed {
-                line: error.line(),
-                column: error.column(),
-            })
-        })
-    }
-
-    pub(crate) fn error(&self, cause: Cause) -> Error {
-        self.context.error(cause)
-    }
-}
-
-/// Go writes an empty list or map as `null`.
-pub(crate) fn null_as_default<'de, D, T>(deserializer: D) -> Result<T, D::Error>
-where
-    D: serde::Deserializer<'de>,
-    T: serde::Deserialize<'de> + Default,
-{
-    serde::Deserialize::deserialize(deserializer).map(Option::unwrap_or_default)
 }

@@ -12,19 +12,20 @@ use crate::http::{Cause, Error, Reply, null_as_default};
 const PATIENCE: Duration = Duration::from_secs(40);
 
 impl Nomad {
-    /// Returns once the subscription is in force, so that a later read misses nothing.
+    /// Returns once the subscription is in force, so that a later read misses nothing. Each key is
+    /// the ID of a source or of a job.
     pub(crate) async fn service_events(
         &self,
         namespace: &str,
-        jobs: &BTreeSet<String>,
+        keys: &BTreeSet<String>,
     ) -> Result<ServiceEvents, Error> {
         let mut request = self.read(namespace, &["event", "stream"]);
         // A topic filter cannot hold a colon, and `*` works only alone.
-        if jobs.iter().any(|job| job.contains(':')) {
+        if keys.iter().any(|key| key.contains(':')) {
             request = request.query("topic", "Service:*");
         } else {
-            for job in jobs {
-                request = request.query("topic", format!("Service:{job}"));
+            for key in keys {
+                request = request.query("topic", format!("Service:{key}"));
             }
         }
         let mut events = ServiceEvents {

@@ -132,7 +132,8 @@ impl Nomad {
             .get(&["node", id, "allocations"])
             .needs(NODE_READ)
             .after(index);
-        let (listing, index): (Vec<allocation::Wire>, _) = request.indexed().await?;
+        let reply = request.send().await?;
+        let (index, listing) = (reply.index(), reply.items::<allocation::Wire>().await?);
         Ok((listing.into_iter().map(|wire| wire.0).collect(), index))
     }
 

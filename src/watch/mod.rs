@@ -70,7 +70,8 @@ pub(crate) struct Task(JoinHandle<()>);
 
 impl Task {
     pub(crate) fn spawn(work: impl Future<Output = ()> + Send + 'static) -> Self {
-        Self(tokio::spawn(work))
+        // Boxed, so that a task that has finished holds no more than its handle.
+        Self(tokio::spawn(Box::pin(work)))
     }
 }
 

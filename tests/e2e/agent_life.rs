@@ -303,18 +303,6 @@ fn connections_do_not_grow_with_allocations() {
     assert_eq!(stage.live().len(), 24);
 
     let pid = stage.with_process("perch-a", |process| process.0.id());
-    let table = std::fs::read_to_string(format!("/proc/{pid}/net/tcp")).unwrap();
-    let tcp: Vec<_> = table
-        .lines()
-        .skip(1)
-        .map(|row| format!("socket:[{}]", row.split_whitespace().nth(9).unwrap()))
-        .collect();
-    let files = std::fs::read_dir(format!("/proc/{pid}/fd"))
-        .unwrap()
-        .flatten();
-    let targets = files.filter_map(|file| std::fs::read_link(file.path()).ok());
-    let connections = targets
-        .filter(|target| tcp.contains(&target.display().to_string()))
-        .count();
+    let connections = harness::sandbox::connections(pid);
     assert!((3..=16).contains(&connections), "{connections} connections");
 }

@@ -8,7 +8,7 @@ use std::process::{Command, Stdio};
 use harness::cluster::Cluster;
 use harness::job::Job;
 use harness::programs::built;
-use harness::sandbox::{Process, Signal, descendants};
+use harness::sandbox::{Process, Signal, descendants, sockets};
 use harness::wait_until;
 
 fn is_gone(dir: &Path) -> bool {
@@ -18,22 +18,13 @@ fn is_gone(dir: &Path) -> bool {
 
 /// The local addresses of the sockets that the sandbox's processes listen on or are bound to.
 fn bound_addresses(dir: &Path) -> Vec<String> {
-    let files = descendants(dir)
+    let of = |pid: nix::unistd::Pid| {
+        ["tcp", "tcp6", "udp", "udp6"].map(|table| sockets(pid.as_raw().cast_unsigned(), table))
+    };
+    descendants(dir)
         .into_iter()
-        .flat_map(|pid| std::fs::read_dir(format!("/proc/{pid}/fd")));
-    let targets = files
+        .flat_map(of)
         .flatten()
-        .flatten()
-        .flat_map(|file| std::fs::read_link(file.path()));
-    let sockets: Vec<_> = targets.map(|target| target.display().to_string()).collect();
-    let tables = ["tcp", "tcp6", "udp", "udp6"]
-        .map(|name| std::fs::read_to_string(format!("/proc/net/{name}")).unwrap());
-    let rows = tables
-        .iter()
-        .flat_map(|table| table.lines().skip(1))
-        .map(|row| row.split_whitespace().collect::<Vec<_>>());
-    let own = rows.filter(|row| sockets.contains(&format!("socket:[{}]", row[9])));
-    own.map(|row| row[1].split(':').next().unwrap().to_owned())
         .collect()
 }
 
@@ -83,7 +74,10 @@ fn the_demo_loses_no_request_stays_on_loopback_and_cleans_up_after_ctrl_c() {
     );
     let addresses = bound_addresses(dir);
     assert!(
-        addresses.len() > 20 && addresses.iter().all(|address| address == "0100007F"),
+        addresses.len() > 20
+            && addresses
+                .iter()
+                .all(|address| address.starts_with("0100007F:")),
         "{addresses:?}"
     );
 

@@ -91,6 +91,11 @@ impl Cluster {
         })
     }
 
+    pub fn kill_traefik(&self) {
+        self.kill("traefik");
+        self.kill("perch-traefik");
+    }
+
     /// Starts a Prometheus that scrapes the cluster's Traefik every second, and returns its URL.
     pub fn launch_prometheus(&self) -> anyhow::Result<String> {
         let (port, target) = (self.port(), self.traefik.api.trim_start_matches("http://"));

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, LazyLock};
 use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
 
 use consulrs::client::{ConsulClient, ConsulClientSettings};
 use reqwest::Method;
@@ -92,6 +93,34 @@ impl Consul {
     /// Instances with their health, for which `consulrs` has no call.
     pub fn instances(&self, name: &str) -> Vec<Instance> {
         self.instances_after(name, 0).0
+    }
+
+    /// The time from the start of `act` until a blocking query on `name` shows what `accept` wants.
+    pub fn time(
+        &self,
+        name: &str,
+        act: impl FnOnce() + Send,
+        accept: impl Fn(&[Instance]) -> bool,
+    ) -> Duration {
+        let (_, mut index) = self.instances_after(name, 0);
+        std::thread::scope(|scope| {
+            let start = scope.spawn(|| {
+                // The query must be waiting by then.
+                std::thread::sleep(Duration::from_millis(50));
+                let start = Instant::now();
+                act();
+                start
+            });
+            for _ in 0..200 {
+                let state;
+                (state, index) = self.instances_after(name, index);
+                if accept(&state) {
+                    let end = Instant::now();
+                    return end - start.join().unwrap();
+                }
+            }
+            panic!("{name} never came to the state that was timed")
+        })
     }
 
     /// Records each state that `name` goes through from now on.

@@ -8,7 +8,6 @@ use std::time::{Duration, Instant};
 
 use crate::{http, wait_for};
 
-const PER_SECOND: u32 = 100;
 const LONGEST: Duration = Duration::from_secs(600);
 
 /// A host name at a load balancer's URL.
@@ -67,12 +66,16 @@ impl Route {
 
     /// Starts steady load, which ends by itself after ten minutes.
     pub fn load(&self) -> Load {
+        self.load_at(100)
+    }
+
+    pub fn load_at(&self, per_second: u32) -> Load {
         let shared = Arc::new((AtomicBool::new(false), Mutex::new(Tally::default())));
         let (route, state) = (self.clone(), shared.clone());
         let thread = std::thread::spawn(move || {
             let (start, (stop, tally)) = (Instant::now(), &*state);
             while !stop.load(Relaxed) && start.elapsed() < LONGEST {
-                let next = Instant::now() + Duration::from_secs(1) / PER_SECOND;
+                let next = Instant::now() + Duration::from_secs(1) / per_second;
                 let outcome = route.request();
                 tally.lock().unwrap().add(outcome);
                 std::thread::sleep(next.saturating_duration_since(Instant::now()));

@@ -166,3 +166,24 @@ pub fn reap(dir: &Path) -> std::io::Result<()> {
     }
     fs::remove_dir_all(dir)
 }
+
+/// The local address of each of the process's sockets in a table such as `tcp`, in the kernel's hex.
+pub fn sockets(pid: u32, table: &str) -> Vec<String> {
+    let files = fs::read_dir(format!("/proc/{pid}/fd"))
+        .into_iter()
+        .flatten()
+        .flatten();
+    let open: Vec<_> = files.flat_map(|file| fs::read_link(file.path())).collect();
+    let table = fs::read_to_string(format!("/proc/net/{table}")).unwrap_or_default();
+    let rows = table
+        .lines()
+        .skip(1)
+        .map(|row| Vec::from_iter(row.split_whitespace()));
+    rows.filter(|row| open.contains(&format!("socket:[{}]", row[9]).into()))
+        .map(|row| row[1].to_owned())
+        .collect()
+}
+
+pub fn connections(pid: u32) -> usize {
+    sockets(pid, "tcp").len()
+}

@@ -112,6 +112,9 @@ pub fn selected(name: &str) -> anyhow::Result<Option<PathBuf>> {
 
 /// One of this workspace's binaries, from `PERCH_TEST_BUILD` or built by Cargo now.
 pub fn built(name: &str) -> anyhow::Result<PathBuf> {
+    if let Some(release) = RELEASE_PERCH.get().filter(|_| name == "perch") {
+        return Ok(release.clone());
+    }
     static DIRECTORY: OnceLock<Result<PathBuf, String>> = OnceLock::new();
     let directory = DIRECTORY.get_or_init(|| build().map_err(|error| format!("{error:#}")));
     Ok(directory
@@ -120,10 +123,30 @@ pub fn built(name: &str) -> anyhow::Result<PathBuf> {
         .join(name))
 }
 
+static RELEASE_PERCH: OnceLock<PathBuf> = OnceLock::new();
+
+/// From now on `perch` is a release build, or what `PERCH_TEST_PERCH` names.
+pub fn use_release_perch() -> anyhow::Result<()> {
+    let binary = match selected("perch")? {
+        Some(binary) => binary,
+        None => cargo_build(&["--release", "--package", "nomad-perch"])?
+            .with_file_name("release")
+            .join("perch"),
+    };
+    RELEASE_PERCH.get_or_init(|| binary);
+    Ok(())
+}
+
 fn build() -> anyhow::Result<PathBuf> {
-    if let Some(directory) = selected("build")? {
-        return Ok(directory);
+    match selected("build")? {
+        Some(directory) => Ok(directory),
+        None if cfg!(debug_assertions) => cargo_build(&["--workspace", "--bins"]),
+        None => cargo_build(&["--workspace", "--bins", "--release"]),
     }
+}
+
+/// Returns the directory of the running binary's own profile.
+fn cargo_build(args: &[&str]) -> anyhow::Result<PathBuf> {
     let mut cargo = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
     // Build scripts watch the variables that Cargo sets for a test, and would run again.
     for (key, _) in env::vars()
@@ -131,10 +154,10 @@ fn build() -> anyhow::Result<PathBuf> {
     {
         cargo.env_remove(key);
     }
-    cargo
+    run(cargo
         .current_dir(crate::repository(""))
-        .args(["build", "--quiet", "--workspace", "--bins"]);
-    run(cargo.args((!cfg!(debug_assertions)).then_some("--release")))?;
+        .args(["build", "--quiet"])
+        .args(args))?;
     let own = env::current_exe()?;
     let directory = own
         .ancestors()

@@ -20,8 +20,8 @@ job "web" {
   group "app" {
     count = 2
 
-    # Must outlast the load balancer's reload twice over: 5s for Traefik with `watch` or for
-    # Fabio, 35s for Traefik's default polling.
+    # Must outlast the load balancer's reload: 5s for Traefik with `watch` or for Fabio, 20s for
+    # Traefik's default polling.
     shutdown_delay = "5s"
 
     update {

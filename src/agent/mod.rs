@@ -168,7 +168,7 @@ impl Context {
 enum News {
     Node(Node),
     Listing(Fact<Vec<Allocation>>),
-    /// Something on the local Consul agent may have changed. Every pass reads it anyway.
+    /// Something on the local Consul agent may have changed.
     Local,
     /// The sources of the allocation with this ID changed.
     Sources(String),

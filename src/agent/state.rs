@@ -12,11 +12,14 @@ use super::inquiries::Inquiries;
 use super::watches::Watches;
 use super::writer::Writer;
 use super::{Context, News, presence};
+use crate::http::Error;
 use crate::reconcile::{self, Fact, Plan, Problem, Question, View, Wait};
 use crate::watch::{Backend, Line, Task};
 
 /// The catalog does not announce every change on the local agent, such as a check removed by hand.
 const LOCAL_RESYNC: Duration = Duration::from_secs(30);
+/// One change takes several passes in a row, which can share a reading of the local agent.
+const LOCAL_REUSE: Duration = Duration::from_millis(20);
 /// How long a sidecar stays after its signal. Nomad's default `kill_timeout` is 5 s.
 const LINGER: Duration = Duration::from_secs(2);
 
@@ -28,6 +31,8 @@ pub(super) struct State {
     inquiries: Inquiries,
     writer: Writer,
     local: Line,
+    /// Until when `view.local` is good without reading it again.
+    local_fresh: Instant,
     /// Turns true once the agent has caught up for the first time.
     synced: watch::Sender<bool>,
     presence: Task,
@@ -46,6 +51,7 @@ impl State {
             inquiries: Inquiries::new(),
             writer: Writer::default(),
             local: context.line(Backend::Consul, "read the local Consul agent"),
+            local_fresh: Instant::now(),
             presence: Task::spawn(presence::keep(context.clone(), synced.subscribe())),
             synced,
             problems: BTreeSet::new(),
@@ -89,7 +95,7 @@ impl State {
                 let vanished = self.view.list(listing);
                 self.forget(|question| matches!(question, Question::Sources(alloc) if vanished.contains(&alloc.id)));
             }
-            News::Local => {}
+            News::Local => self.local_fresh = Instant::now(),
             News::Recovered => {
                 self.watches = Watches::start(&self.context);
                 self.forget(|_| true);
@@ -110,21 +116,25 @@ impl State {
         self.inquiries.cancel(&outdated);
     }
 
+    async fn read_local(&mut self) -> Result<(), Error> {
+        let local = self.context.consul.local().await?;
+        self.local.up();
+        self.watches.follow_catalog(&self.context, local.node);
+        self.view.local = Fact::Known(local.instances);
+        self.view.credential = self.context.consul.credential();
+        self.local_fresh = Instant::now() + LOCAL_REUSE;
+        Ok(())
+    }
+
     /// Returns when to look again if no news comes.
     async fn pass(&mut self) -> Instant {
-        match self.context.consul.local().await {
-            Ok(local) => {
-                self.local.up();
-                self.watches.follow_catalog(&self.context, local.node);
-                self.view.local = Fact::Known(local.instances);
-                self.view.credential = self.context.consul.credential();
-            }
-            Err(error) => {
-                self.local.down(&error);
-                self.view.local = Fact::Unknown;
-                self.local.wait().await;
-                return Instant::now();
-            }
+        if Instant::now() >= self.local_fresh
+            && let Err(error) = self.read_local().await
+        {
+            self.local.down(&error);
+            self.view.local = Fact::Unknown;
+            self.local.wait().await;
+            return Instant::now();
         }
 
         let now = Instant::now();
@@ -137,6 +147,9 @@ impl State {
         let complete = self.view.answers_all(&plan);
         self.narrate(&plan, complete);
 
+        if !plan.actions.is_empty() {
+            self.local_fresh = now;
+        }
         let written = self
             .writer
             .apply(&self.context.consul, &plan.actions, complete)

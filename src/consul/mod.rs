@@ -61,10 +61,14 @@ impl Consul {
     }
 
     pub(crate) async fn local(&self) -> Result<Local, Error> {
-        let services: BTreeMap<String, instance::Service> =
-            self.http.get(&["agent", "services"]).json().await?;
-        let checks: BTreeMap<String, instance::Check> =
-            self.http.get(&["agent", "checks"]).json().await?;
+        // If an entry changes in between, the worst that follows is one needless write.
+        let (services, checks): (
+            BTreeMap<String, instance::Service>,
+            BTreeMap<String, instance::Check>,
+        ) = tokio::try_join!(
+            self.http.get(&["agent", "services"]).json(),
+            self.http.get(&["agent", "checks"]).json()
+        )?;
         let mut instances: BTreeMap<String, Instance> = services
             .into_iter()
             .map(|(id, service)| (id, service.into()))

@@ -129,7 +129,7 @@ fn timing(job: &Job, group: &Group, service: &ServiceSpec) -> Vec<String> {
             Duration::ZERO => "it has no shutdown_delay".into(),
             delay => format!("its shutdown_delay is only {}", show(delay)),
         };
-        causes.push(format!("{has}, so load balancers still send requests to instances that have stopped; give the group 5s, or 35s if Traefik polls"));
+        causes.push(format!("{has}, so load balancers still send requests to instances that have stopped; give the group 5s, or 20s if Traefik polls"));
     }
     let interval = service
         .checks

@@ -38,42 +38,22 @@ impl Reply {
 
     /// A JSON array, parsed as it arrives, so that the whole of it is never in memory.
     pub(crate) async fn items<T: DeserializeOwned>(mut self) -> Result<Vec<T>, Error> {
-        let (mut items, mut buffer, mut opened) = (Vec::new(), Vec::new(), false);
+        let mut array = Array::new();
         loop {
             // An item that is cut off is parsed again, so each attempt has twice the bytes.
-            let (had, goal) = (buffer.len(), (2 * buffer.len()).max(256 << 10));
-            while buffer.len() < goal
+            let had = array.buffer.len();
+            while array.buffer.len() < (2 * had).max(256 << 10)
                 && let Some(chunk) = self.chunk(TIMEOUT).await?
             {
-                buffer.extend(chunk);
-                self.bound(&buffer)?;
+                array.buffer.extend(chunk);
+                self.bound(&array.buffer)?;
             }
-            if buffer.len() == had {
+            if array.buffer.len() == had {
                 return Err(self.error(Cause::Closed));
             }
-            let mut rest = &buffer[..];
-            loop {
-                match rest.trim_ascii_start() {
-                    [b'[', after @ ..] if !opened => (rest, opened) = (after, true),
-                    [b',', after @ ..] if opened => rest = after,
-                    [b']', ..] if opened => return self.bytes().await.map(|_| items),
-                    [_, ..] if !opened => {
-                        return Err(self.error(Cause::Malformed { line: 1, column: 1 }));
-                    }
-                    _ => {
-                        let mut stream = serde_json::Deserializer::from_slice(rest).into_iter();
-                        match stream.next() {
-                            Some(Ok(item)) => items.push(item),
-                            Some(Err(error)) if !error.is_eof() => {
-                                return Err(self.malformed(&error));
-                            }
-                            _ => break,
-                        }
-                        rest = &rest[stream.byte_offset()..];
-                    }
-                }
+            if array.advance().map_err(|error| self.malformed(&error))? {
+                return self.bytes().await.map(|_| array.items);
             }
-            buffer.drain(..buffer.len() - rest.len());
         }
     }
 
@@ -119,6 +99,53 @@ impl Reply {
     }
 }
 
+/// A JSON array of objects that arrives in pieces.
+struct Array<T> {
+    buffer: Vec<u8>,
+    opened: bool,
+    items: Vec<T>,
+}
+
+impl<T: DeserializeOwned> Array<T> {
+    fn new() -> Self {
+        Self {
+            buffer: Vec::new(),
+            opened: false,
+            items: Vec::new(),
+        }
+    }
+
+    /// Moves the whole items out of the buffer, and returns whether the array has ended.
+    fn advance(&mut self) -> serde_json::Result<bool> {
+        // A number that is cut after its sign or point would read as malformed, not as unfinished.
+        let end = self
+            .buffer
+            .iter()
+            .rposition(|byte| b",]}".contains(byte))
+            .map_or(0, |last| last + 1);
+        let mut rest = &self.buffer[..end];
+        loop {
+            match rest.trim_ascii_start() {
+                [b'[', after @ ..] if !self.opened => (rest, self.opened) = (after, true),
+                [_, ..] if !self.opened => return Err(serde::de::Error::custom("not an array")),
+                [b',', after @ ..] => rest = after,
+                [b']', ..] => return Ok(true),
+                _ => {
+                    let mut stream = serde_json::Deserializer::from_slice(rest).into_iter();
+                    match stream.next() {
+                        Some(Ok(item)) => self.items.push(item),
+                        Some(Err(error)) if !error.is_eof() => return Err(error),
+                        _ => break,
+                    }
+                    rest = &rest[stream.byte_offset()..];
+                }
+            }
+        }
+        self.buffer.drain(..end - rest.len());
+        Ok(false)
+    }
+}
+
 /// Go writes an empty list or map as `null`.
 pub(crate) fn null_as_default<'de, D, T>(deserializer: D) -> Result<T, D::Error>
 where
@@ -126,4 +153,43 @@ where
     T: serde::Deserialize<'de> + Default,
 {
     serde::Deserialize::deserialize(deserializer).map(Option::unwrap_or_default)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[derive(Debug, PartialEq, serde::Deserialize)]
+    struct Item {
+        n: i32,
+    }
+
+    #[test]
+    fn an_array_may_be_cut_anywhere_and_is_not_whole_before_its_end() {
+        let text = r#" [{"n":-1,"skipped":[-0.5e+3,null,"é\"],}"]} , {"n":2}]"#.as_bytes();
+        for cut in 0..text.len() {
+            let mut array = Array::<Item>::new();
+            let ended = [&text[..cut], &text[cut..]].map(|piece| {
+                array.buffer.extend(piece);
+                array.advance().unwrap()
+            });
+            assert_eq!(
+                (ended, array.items),
+                ([false, true], vec![Item { n: -1 }, Item { n: 2 }]),
+                "cut at {cut}"
+            );
+        }
+    }
+
+    #[test]
+    fn anything_but_an_array_is_refused() {
+        assert!(
+            Array::<Item> {
+                buffer: br#"{"n":1}"#.into(),
+                ..Array::new()
+            }
+            .advance()
+            .is_err()
+        );
+    }
 }

@@ -43,11 +43,13 @@ impl Out {
             return Ok(false);
         }
         let write = || {
-            // Traefik reads only files with an extension that it knows.
+            // Any event in the watched directory uses up Traefik's throttle, and would delay the
+            // rename by 2 s. It does not watch subdirectories, and reads no file ending in .tmp.
+            let drafts = self.directory().join(".perch");
+            fs::create_dir_all(&drafts)?;
             let mut draft = tempfile::Builder::new()
-                .prefix(".perch-")
                 .suffix(".tmp")
-                .tempfile_in(self.directory())?;
+                .tempfile_in(drafts)?;
             draft.write_all(text.as_bytes())?;
             let mode = fs::metadata(&self.0)
                 .map_or(Permissions::from_mode(0o644), |old| old.permissions());

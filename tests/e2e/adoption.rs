@@ -91,16 +91,7 @@ fn cleanup_refuses_to_empty_a_name_or_to_race_an_agent() {
         .exits(1)
         .says("a perch agent runs on this node");
 
-    ["perch-a", "perch-b"]
-        .iter()
-        .for_each(|agent| stage.kill(agent));
-    wait_until("the agents to be missed", || {
-        stage
-            .consul
-            .instances("perch-agent")
-            .iter()
-            .all(|agent| !agent.is_passing())
-    });
+    stage.kill_agents();
     assert_eq!(
         cleanup("a", &[]).exits(0).result("complete")["removed"]
             .as_array()

@@ -239,6 +239,9 @@ fn allocations_without_a_deployment_or_a_network_are_read_like_any_other() {
     let mut job = job
         .env("NOMAD_ADDR_http", "127.0.0.1:0")
         .group(|group| (group["Networks"], group["Services"]) = (json!([]), json!([])));
+    // Large enough that the listing is parsed in several pieces.
+    job.0["TaskGroups"][0]["Tasks"][0]["Templates"] =
+        json!([{ "EmbeddedTmpl": "x\n".repeat(200_000), "DestPath": "local/x" }]);
     job.0["Type"] = json!("batch");
     job.0["TaskGroups"]
         .as_array_mut()

@@ -180,16 +180,8 @@ fn routing_outlives_perch() {
     load.run_for(20);
     load.assert_lossless(&["v1", "v2", "v3"]);
 
-    for part in ["perch-traefik", "perch-a", "perch-b"] {
-        stage.kill(part);
-    }
-    wait_until("the agents to be missed", || {
-        stage
-            .consul
-            .instances("perch-agent")
-            .iter()
-            .all(|agent| !agent.is_passing())
-    });
+    stage.kill("perch-traefik");
+    stage.kill_agents();
     stage.await_traefik_reload();
     assert!(route.sample(200).count("v3").abs_diff(50) <= 1);
 }

@@ -181,6 +181,19 @@ impl Stage {
         }
     }
 
+    /// Kills both agents, and waits until Consul has noticed.
+    pub fn kill_agents(&self) {
+        NODES
+            .iter()
+            .for_each(|node| self.kill(&format!("perch-{node}")));
+        wait_until("the agents to be missed", || {
+            self.consul
+                .instances("perch-agent")
+                .iter()
+                .all(|agent| !agent.is_passing())
+        });
+    }
+
     /// The lines of both agents' logs that have `message`.
     pub fn logged(&self, message: &str) -> Vec<Value> {
         let lines = NODES.into_iter().flat_map(|node| self.agent_log(node));

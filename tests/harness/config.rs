@@ -136,6 +136,10 @@ ports {{
   rpc  = {nomad_rpc}
   serf = {nomad_serf}
 }}
+telemetry {{
+  # Without cgroups, each task's statistics cost a scan of all processes.
+  collection_interval = "1h"
+}}
 limits {{
   http_max_conns_per_client = 0
 }}

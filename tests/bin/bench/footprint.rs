@@ -64,33 +64,44 @@ pub fn agent() {
         idle,
         "",
     );
+}
 
-    let release = |name: &str, node: &str| {
-        let job = Job::new(name).on(node).shutdown_delay(1);
-        cluster.nomad.deploy(&job);
-        requests_during(&cluster, false, || {
+pub fn releases() {
+    let cluster = Cluster::with_agents();
+    let job = |name: &str, node: &str| Job::new(name).on(node).shutdown_delay(1);
+    let (far, near) = (job("far", "a"), job("near", "b"));
+    cluster.nomad.deploy(&far);
+    cluster.nomad.deploy(&near);
+    // A fresh agent has no query that would time out meanwhile.
+    cluster.launch_perch_agent("b", &["--log-level", "trace"]);
+    wait_until("the agent", || {
+        cluster
+            .agent_log("b")
+            .iter()
+            .filter(|line| line["message"] == "in sync")
+            .count()
+            == 2
+    });
+    std::thread::sleep(Duration::from_secs(1));
+    for (job, place) in [(far, "another"), (near, "its own")] {
+        let requests = requests_during(&cluster, false, || {
             cluster.nomad.deploy_canaries(&job.version("v2"));
-            cluster.nomad.promote(name);
-            cluster.nomad.await_success(name);
-            cluster.nomad.await_stopped(name);
+            cluster.nomad.promote(job.id());
+            cluster.nomad.await_success(job.id());
+            cluster.nomad.await_stopped(job.id());
             wait_until("the grace period", || {
                 cluster
                     .consul
-                    .instances(&format!("{name}-canary"))
+                    .instances(&format!("{}-canary", job.id()))
                     .is_empty()
             });
-        })
-    };
-    row(
-        "Its requests for a release on another node, beats aside",
-        release("far", "a"),
-        "",
-    );
-    row(
-        "Its requests for a release on its own node, beats aside",
-        release("near", "b"),
-        "",
-    );
+        });
+        row(
+            &format!("One agent's requests for a release on {place} node, beats aside"),
+            requests,
+            "",
+        );
+    }
 }
 
 /// What b's agent asked while `work` ran. A blocking query counts each time that it wakes.

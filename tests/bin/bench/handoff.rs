@@ -93,8 +93,9 @@ pub fn latency() {
 }
 
 pub fn losses() {
-    const SERVICES: usize = 10;
-    const ROUNDS: usize = 10;
+    // More at once would saturate two cores, and Traefik would then lag by more than the delay.
+    const SERVICES: usize = 4;
+    const ROUNDS: usize = 25;
     let cluster = &Cluster::with_agents();
     let release = |name: String, perch: bool| {
         let (nomad, route) = (&cluster.nomad, Route::new(&cluster.traefik.web, &name));

@@ -13,7 +13,7 @@ use clap::{Parser, ValueEnum};
 #[derive(Parser)]
 #[command(name = "cargo measure", bin_name = "cargo measure")]
 struct Args {
-    /// What to measure [default: everything, in about 12 minutes]
+    /// What to measure [default: everything, in about 15 minutes]
     parts: Vec<Part>,
 }
 
@@ -31,6 +31,8 @@ enum Part {
     Exits,
     /// The agent's memory, CPU, connections and requests
     Agent,
+    /// The agent's requests during a release
+    Requests,
     /// The agent with 1,000 replayed allocations
     Replay,
     /// `perch traefik` with many services
@@ -47,7 +49,7 @@ fn main() {
 
     // Nomad's CLI takes minutes of doing nothing, so it waits on its own cluster meanwhile.
     let exits = wanted(Part::Exits).then(commands::start_exits);
-    let all: [(Part, fn()); 8] = [
+    let all: [(Part, fn()); 9] = [
         (Part::Latency, handoff::latency),
         (Part::Split, routing::split),
         (Part::Ready, commands::ready),
@@ -55,6 +57,7 @@ fn main() {
         (Part::File, routing::file),
         (Part::Verify, commands::verify),
         (Part::Agent, footprint::agent),
+        (Part::Requests, footprint::releases),
         (Part::Losses, handoff::losses),
     ];
     all.into_iter()

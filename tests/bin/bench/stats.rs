@@ -52,18 +52,16 @@ impl Usage {
 
     pub fn peak_memory(&self) -> String {
         let status = fs::read_to_string(format!("/proc/{}/status", self.0)).unwrap();
-        let peak = status
-            .lines()
-            .find_map(|line| line.strip_prefix("VmHWM:"))
-            .unwrap();
+        let megabytes = |key: &str| {
+            let kilobytes = status
+                .lines()
+                .find_map(|line| line.strip_prefix(key)?.split_whitespace().next());
+            kilobytes.unwrap().parse::<f64>().unwrap() * 1.024e-3
+        };
         format!(
-            "{:.1} MB",
-            peak.split_whitespace()
-                .next()
-                .unwrap()
-                .parse::<f64>()
-                .unwrap()
-                * 1.024e-3
+            "{:.1} MB, of which {:.1} MB is mapped code",
+            megabytes("VmHWM:"),
+            megabytes("RssFile:")
         )
     }
 

@@ -3,7 +3,7 @@
 use harness::job::Job;
 use harness::load::{Route, Tally};
 use harness::programs::TRAEFIK;
-use harness::{http, wait_for, wait_until};
+use harness::{http, wait_for};
 use serde_json::json;
 
 use crate::stage::Stage;

@@ -175,8 +175,11 @@ impl Nomad {
 
     /// Waits until every allocation that was told to stop has, shutdown delay and all.
     pub fn await_stopped(&self, job: &str) {
-        let done =
-            |alloc: &Alloc| alloc.live || !["pending", "running"].contains(&&*alloc.client_status);
+        // A job is stopped a moment before its allocations are told to.
+        let runs_on = self.get(&format!("job/{job}"))["Stop"] == false;
+        let done = |alloc: &Alloc| {
+            (alloc.live && runs_on) || !["pending", "running"].contains(&&*alloc.client_status)
+        };
         wait_for(
             "old allocations to end",
             || self.allocations(job),

@@ -81,17 +81,12 @@ impl Nomad {
 
     /// The ID of the node that answers; `None` if it is a server without a client.
     pub(crate) async fn own_node_id(&self) -> Result<Option<String>, Error> {
-        #[derive(Deserialize)]
-        struct Agent {
-            stats: BTreeMap<String, Meta>,
-        }
         let request = self.http.get(&["agent", "self"]);
         let needs = "agent { policy = \"read\" }, unless --node-id is given";
-        let mut agent: Agent = request.needs(needs).json().await?;
-        Ok(agent
-            .stats
-            .remove("client")
-            .and_then(|mut client| client.remove("node_id")))
+        let agent: serde_json::Value = request.needs(needs).json().await?;
+        Ok(agent["stats"]["client"]["node_id"]
+            .as_str()
+            .map(str::to_owned))
     }
 
     pub(crate) async fn node(&self, id: &str) -> Result<Node, Error> {

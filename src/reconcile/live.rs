@@ -15,6 +15,10 @@ use crate::model::{
 /// entries of the version before wait for those.
 const UPDATE_PATIENCE: Duration = Duration::from_secs(10);
 
+/// Older Nomads update a source by withdrawing it and registering it again, which may be after its
+/// entry has moved to the new version.
+const REREGISTRATION: Duration = Duration::from_secs(3);
+
 /// Nothing announces a change of a local check.
 const CHECK_POLL: Duration = Duration::from_millis(500);
 
@@ -38,6 +42,13 @@ impl Pass<'_> {
         });
         if ahead.is_some_and(|entry| !self.is_confirmed(alloc, &entry.owner.slot)) {
             return;
+        }
+
+        if entries
+            .iter()
+            .any(|entry| entry.owner.version < alloc.job_version)
+        {
+            self.mark(alloc, Mark::Updated(alloc.job_version), self.now);
         }
 
         let mut progress = Progress::Settled;
@@ -297,6 +308,8 @@ impl Pass<'_> {
             }
             if entry.owner.version < alloc.job_version {
                 self.await_update(alloc, entry, Reason::Withdrawn);
+            } else if let Some(updated) = self.marked(alloc, Mark::Updated(alloc.job_version)) {
+                self.keep_until(entry, updated + REREGISTRATION, UPDATING, Reason::Withdrawn);
             } else {
                 self.remove(entry, Reason::Withdrawn);
             }

@@ -136,13 +136,15 @@ fn variables_expand_to_what_nomad_makes_of_them() {
     let (entries, _) = stage.await_exactly(1, 0);
     assert_eq!(entries[0].meta["all"], entries[0].tags[1]);
     assert!(!entries[0].tags[1].contains('$'));
-    let checks = stage.consul.get("health/checks/expanded");
-    assert!(
-        checks[0]["Output"]
-            .as_str()
-            .unwrap()
-            .contains(&format!(":{}/health:", entries[0].port))
+    // Only the agent that runs a check is sure to have its latest output.
+    let (consul, check) = (
+        stage.consul_on(&entries[0].node),
+        format!("{}:1", entries[0].id),
     );
+    let output = || consul.get("agent/checks")[&check]["Output"].to_string();
+    wait_for("a probe of the expanded path", output, |output| {
+        output.contains(&format!(":{}/health:", entries[0].port))
+    });
 }
 
 #[test]

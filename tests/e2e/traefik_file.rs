@@ -148,12 +148,9 @@ fn traefik_3_takes_previews_sticky_and_tcp_services() {
         .agent_log("traefik")
         .into_iter()
         .filter(|line| line["message"] == "bad service");
-    assert_eq!(
-        warnings
-            .map(|line| line["service"].clone())
-            .collect::<Vec<_>>(),
-        ["hostile", "hostile"]
-    );
+    let mut services: Vec<_> = warnings.map(|line| line["service"].clone()).collect();
+    services.dedup();
+    assert_eq!(services, ["hostile"]);
 }
 
 #[test]

@@ -18,7 +18,8 @@ use crate::http;
 pub struct Consul {
     pub url: String,
     client: Client,
-    token: Option<&'static str>,
+    /// Slow to build, so it is kept.
+    reader: Arc<ConsulClient>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -58,23 +59,27 @@ impl Instance {
 
 impl Consul {
     pub(crate) fn new(url: String, client: Client, token: Option<&'static str>) -> Self {
-        Self { url, client, token }
+        let reader = ConsulClient::new(ConsulClientSettings {
+            address: url.clone(),
+            ca_certs: Vec::new(),
+            client_cert: None,
+            client_key: None,
+            token: token.map(str::to_owned),
+            verify: true,
+            version: 1,
+        });
+        Self {
+            url,
+            client,
+            reader: Arc::new(reader.unwrap()),
+        }
     }
 
     /// The allocations that the catalog has under `name`, sorted, as the `consulrs` crate sees them.
     pub fn allocations(&self, name: &str) -> Vec<String> {
         static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
-        let client = ConsulClient::new(ConsulClientSettings {
-            address: self.url.clone(),
-            ca_certs: Vec::new(),
-            client_cert: None,
-            client_key: None,
-            token: self.token.map(str::to_owned),
-            verify: true,
-            version: 1,
-        });
         let rows = RUNTIME.block_on(consulrs::catalog::nodes_with_service(
-            &client.unwrap(),
+            &*self.reader,
             name,
             None,
         ));

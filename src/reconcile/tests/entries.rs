@@ -211,3 +211,16 @@ fn a_new_consul_token_registers_the_entries_again() {
         (2, vec!["web/x".into()])
     );
 }
+
+#[test]
+fn a_source_may_go_and_return_just_after_an_update_but_not_for_long() {
+    let (mut world, mut agent, _) = single(|_| {});
+    world.update("x", |spec| spec.tags.push("new".into()));
+    agent.settle(&mut world);
+    world.get("x").sources.clear();
+    agent.settle(&mut world);
+    assert_eq!(world.entries(), ["web/x"]);
+    world.now += 3 * SECOND;
+    agent.settle(&mut world);
+    assert_eq!(agent.last_reason(), Reason::Withdrawn);
+}

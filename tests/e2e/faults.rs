@@ -103,13 +103,14 @@ fn nomad_and_consul_restart_and_entries_are_tampered_with() {
     restored();
 
     for keep_data in [true, false] {
-        stage.kill("consul-a");
-        wait_until("the agent to notice", || {
+        let outages = || {
             stage
-                .agent_log("a")
-                .last()
-                .is_some_and(|line| line["level"] == "WARN")
-        });
+                .logged("cannot read the local Consul agent; retrying")
+                .len()
+        };
+        let before = outages();
+        stage.kill("consul-a");
+        wait_until("the agent to notice", || outages() > before);
         if !keep_data {
             std::fs::remove_dir_all(stage.sandbox.dir().join("consul-a")).unwrap();
         }

@@ -120,7 +120,8 @@ impl Inspector {
                 jobs.extend(self.nomad.jobs_with_service(namespace, service).await?);
                 ensure!(
                     !jobs.is_empty(),
-                    "neither perch nor Nomad's registry has a service {service:?} in namespace {namespace}; try the job's name"
+                    "neither perch nor Nomad's registry has a service {service:?} in namespace \
+                     {namespace}; try the job's name"
                 );
             }
             (None, Err(error)) => bail!("{error}"),

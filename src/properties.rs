@@ -4,7 +4,7 @@ use proptest::collection::{btree_map, vec};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-use crate::model::{Meta, Provider, Settings, Share, Split, StoredSplit, template};
+use crate::model::{BadSetting, Meta, Provider, Settings, Share, Split, StoredSplit, template};
 use crate::routing::Prefixes;
 
 fn setting() -> impl Strategy<Value = (String, String)> {
@@ -21,45 +21,73 @@ fn setting() -> impl Strategy<Value = (String, String)> {
 
 fn tag() -> impl Strategy<Value = String> {
     prop_oneof![
-        "traefik\\.(http|tcp)\\.(routers|services|middlewares)\\.(web|next|auth)(\\.(rule|service|x))?=(a|b|\\PC{0,5})",
+        "traefik\\.(http|tcp)\\.(routers|services|middlewares)\\.(web|next|auth)\
+         (\\.(rule|service|x))?=(a|b|\\PC{0,5})",
         "urlprefix-[ab/][ab/\\[{\" ]{0,4}( weight=(0\\.1|x))?",
         "traefik\\.enable=(true|false)",
         "\\PC{0,20}",
     ]
 }
 
+fn parse(meta: Meta) -> Result<Settings, BadSetting> {
+    Settings::parse(&meta, |text| Ok(text.into()))
+}
+
+fn is_dns_label(name: &str) -> bool {
+    (1..=63).contains(&name.len())
+        && name.trim_matches('-') == name
+        && name.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'-')
+}
+
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 2000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+    #![proptest_config(ProptestConfig {
+        cases: 2000,
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    })]
 
     #[test]
-    fn settings_are_refused_or_give_names_that_dns_takes(pairs in vec(setting(), 0..3), source in "[a-z-]{1,63}") {
-        let settings = Settings::parse(&Meta::from_iter(pairs), |text| Ok(text.into()));
+    fn settings_are_refused_or_give_names_that_dns_takes(
+        pairs in vec(setting(), 0..3),
+        source in "[a-z-]{1,63}",
+    ) {
+        let settings = parse(Meta::from_iter(pairs));
         if let Ok(names) = settings.and_then(|settings| settings.names(&source, Provider::Consul)) {
-            let is_label = |name: &str| (1..=63).contains(&name.len()) && name.trim_matches('-') == name && name.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'-');
-            prop_assert!([names.stable, names.canary].iter().flatten().all(|name| is_label(name.as_str())));
+            for name in [names.stable, names.canary].iter().flatten() {
+                prop_assert!(is_dns_label(name.as_str()));
+            }
         }
     }
 
     #[test]
     fn the_case_and_padding_of_a_key_do_not_matter((key, value) in setting()) {
-        let parse = |key: String| Settings::parse(&Meta::from([(key, value.clone())]), |text| Ok(text.into()));
-        prop_assert_eq!(parse(format!(" {}\r\n", key.to_uppercase())), parse(key));
+        let under = |key: String| parse(Meta::from([(key, value.clone())]));
+        prop_assert_eq!(under(format!(" {}\r\n", key.to_uppercase())), under(key));
     }
 
     #[test]
-    fn a_template_matches_each_of_its_expansions(text in "([$][{][ab.]{0,2}[}]|[$]|[{]|[}]|\\PC){0,12}", values in btree_map("[ab.]{1,2}", "\\PC{0,4}", 0..4)) {
-        let expanded = template::expand(&text, |name| Ok::<_, ()>(values.get(name).cloned().unwrap_or_default())).unwrap();
+    fn a_template_matches_each_of_its_expansions(
+        text in "([$][{][ab.]{0,2}[}]|[$]|[{]|[}]|\\PC){0,12}",
+        values in btree_map("[ab.]{1,2}", "\\PC{0,4}", 0..4),
+    ) {
+        let value = |name: &str| Ok::<_, ()>(values.get(name).cloned().unwrap_or_default());
+        let expanded = template::expand(&text, value).unwrap();
         prop_assert!(template::matches(&text, &expanded));
         prop_assert!(text.contains("${") || expanded == text, "plain text was changed");
     }
 
     #[test]
-    fn guarded_tags_redefine_nothing_and_need_no_second_guarding(canary in vec(tag(), 0..6), production in vec(tag(), 0..6)) {
+    fn guarded_tags_redefine_nothing_and_need_no_second_guarding(
+        canary in vec(tag(), 0..6),
+        production in vec(tag(), 0..6),
+    ) {
         let prefixes = Prefixes::default();
         let guard = |tags| prefixes.guard("web-canary", tags, [("web", &production[..])]);
         let tags = guard(canary.clone()).tags;
         prop_assert!(tags.iter().all(|tag| canary.contains(tag) || *tag == prefixes.traefik_off()));
-        prop_assert_eq!(prefixes.redefinitions(("web", &production), ("web-canary", &tags)), Vec::<String>::new());
+        let redefined = prefixes.redefinitions(("web", &production), ("web-canary", &tags));
+        prop_assert_eq!(redefined, Vec::<String>::new());
         prop_assert_eq!(guard(tags.clone()).tags, tags);
     }
 
@@ -68,15 +96,21 @@ proptest! {
         let prefixes = Prefixes::default();
         let tags = prefixes.thaw(tags).tags;
         for route in prefixes.fabio_routes(&tags) {
-            prop_assert!(!tags.concat().contains('"') && !route.tag().ends_with("weight=x"), "{tags:?}");
+            prop_assert!(!tags.concat().contains('"'), "{tags:?}");
+            prop_assert!(!route.tag().ends_with("weight=x"), "{tags:?}");
         }
     }
 
     #[test]
-    fn a_stored_split_reads_back_whole_and_a_cut_one_never_reads(deployment in "\\PC*", own in 0..=10_000u64, cut in any::<prop::sample::Index>()) {
+    fn a_stored_split_reads_back_whole_and_a_cut_one_never_reads(
+        deployment in "\\PC*",
+        own in 0..=10_000u64,
+        cut in any::<prop::sample::Index>(),
+    ) {
         let split = Split::new(&deployment, Share::from_weights(10_000 - own, own));
         let bytes = serde_json::to_vec(&split).unwrap();
         prop_assert_eq!(StoredSplit::parse("key", &bytes), StoredSplit::Valid(split));
-        prop_assert!(StoredSplit::parse("key", &bytes[..cut.index(bytes.len())]).of(&deployment).is_err());
+        let part = &bytes[..cut.index(bytes.len())];
+        prop_assert!(StoredSplit::parse("key", part).of(&deployment).is_err());
     }
 }

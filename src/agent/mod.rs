@@ -46,7 +46,12 @@ impl Agent {
             found = insist(&mut line, || self.node_id()) => found.context(self.lost())?,
             () = &mut stop => return Ok(()),
         };
-        info!(version = env!("CARGO_PKG_VERSION"), node = node_id, namespaces = %self.config.scope, "starting");
+        info!(
+            version = env!("CARGO_PKG_VERSION"),
+            node = node_id,
+            namespaces = %self.config.scope,
+            "starting"
+        );
 
         let (sender, news) = mpsc::unbounded_channel();
         let Self {
@@ -112,10 +117,15 @@ impl Agent {
     fn lost(&self) -> String {
         match &self.config.only {
             Some(alloc) => format!(
-                "Nomad shows no allocation {}; give its full ID, and the token read-job in namespace {}",
+                "Nomad shows no allocation {}; give its full ID, and the token read-job in \
+                 namespace {}",
                 alloc.id, alloc.namespace
             ),
-            None => "NOMAD_ADDR leads to a server that runs no allocations; point it at this node's Nomad client, or pass --node-id".into(),
+            None => {
+                "NOMAD_ADDR leads to a server that runs no allocations; point it at this node's \
+                 Nomad client, or pass --node-id"
+                    .into()
+            }
         }
     }
 }
@@ -174,7 +184,8 @@ enum News {
     Sources(String),
     /// Events may have been missed, in one namespace or in all.
     Resync(Option<String>),
-    /// A back end answers again. Queries that were open meanwhile may hang, or hold a filtered list.
+    /// A back end answers again. Queries that were open meanwhile may hang, or hold a filtered
+    /// list.
     Recovered,
     Answered(Ticket, Question, Fact<Answer>),
 }

@@ -13,6 +13,7 @@ use super::watches::Watches;
 use super::writer::Writer;
 use super::{Context, News, presence};
 use crate::http::Error;
+use crate::model::AllocRef;
 use crate::reconcile::{self, Fact, Plan, Problem, Question, View, Wait};
 use crate::watch::{Backend, Line, Task};
 
@@ -93,20 +94,24 @@ impl State {
                     self.watches.follow_sources(&self.context, allocations);
                 }
                 let vanished = self.view.list(listing);
-                self.forget(|question| matches!(question, Question::Sources(alloc) if vanished.contains(&alloc.id)));
+                self.forget_sources(|alloc| vanished.contains(&alloc.id));
             }
             News::Local => self.local_fresh = Instant::now(),
             News::Recovered => {
                 self.watches = Watches::start(&self.context);
                 self.forget(|_| true);
             }
-            News::Sources(id) => self.forget(|question| matches!(question, Question::Sources(alloc) if alloc.id == id)),
-            News::Resync(namespace) => self.forget(|question| {
-                matches!(question, Question::Sources(alloc) if namespace.as_ref().is_none_or(|n| *n == alloc.namespace))
-            }),
-            News::Answered(ticket, question, _) if !self.inquiries.is_current(&question, ticket) => {}
+            News::Sources(id) => self.forget_sources(|alloc| alloc.id == id),
+            News::Resync(None) => self.forget_sources(|_| true),
+            News::Resync(Some(namespace)) => {
+                self.forget_sources(|alloc| alloc.namespace == namespace)
+            }
+            News::Answered(ticket, question, _)
+                if !self.inquiries.is_current(&question, ticket) => {}
             News::Answered(_, question, Fact::Known(answer)) => self.view.learn(question, answer),
-            News::Answered(_, question, Fact::Unknown) => self.view.forget(|other| *other == question),
+            News::Answered(_, question, Fact::Unknown) => {
+                self.view.forget(|other| *other == question)
+            }
         }
     }
 
@@ -114,6 +119,10 @@ impl State {
     fn forget(&mut self, outdated: impl Fn(&Question) -> bool) {
         self.view.forget(&outdated);
         self.inquiries.cancel(&outdated);
+    }
+
+    fn forget_sources(&mut self, of: impl Fn(&AllocRef) -> bool) {
+        self.forget(|question| question.asks_for_sources(&of));
     }
 
     async fn read_local(&mut self) -> Result<(), Error> {
@@ -198,7 +207,8 @@ impl State {
         }));
     }
 
-    /// Logs each problem and wait once. A plan that lacks answers may overlook some that still hold.
+    /// Logs each problem and wait once. A plan that lacks answers may overlook some that still
+    /// hold.
     fn narrate(&mut self, plan: &Plan, complete: bool) {
         for Problem {
             job,

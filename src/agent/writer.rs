@@ -91,7 +91,13 @@ async fn write(consul: &Consul, action: &Action, failed: &mut bool) -> bool {
     };
     macro_rules! log {
         ($level:ident, $($rest:tt)*) => {
-            $level!(allocation = owner.alloc, service = name, role = %owner.role, reason = reason.to_string(), $($rest)*)
+            $level!(
+                allocation = owner.alloc,
+                service = name,
+                role = %owner.role,
+                reason = reason.to_string(),
+                $($rest)*
+            )
         };
     }
     match &result {

@@ -37,7 +37,8 @@ impl Args {
             .partition(|instance| instance.name == Presence::NAME);
         ensure!(
             !agents.iter().any(|agent| agent.is_passing()),
-            "a perch agent runs on this node and would put the entries back; stop it, and wait 5 s for its check to fail"
+            "a perch agent runs on this node and would put the entries back; stop it, and wait 5 \
+             s for its check to fail"
         );
 
         let mut emptied = Vec::new();
@@ -63,7 +64,8 @@ impl Args {
         }
         if !emptied.is_empty() {
             bail!(
-                "nothing was removed, because {} would have no passing instance left; opt the jobs out first, or pass --force",
+                "nothing was removed, because {} would have no passing instance left; opt the \
+                 jobs out first, or pass --force",
                 emptied.join(", ")
             );
         }

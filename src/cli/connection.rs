@@ -87,7 +87,13 @@ pub(super) struct NomadArgs {
     )]
     nomad_tls_server_name: Option<String>,
     /// Accept any server certificate
-    #[arg(long, env = "NOMAD_SKIP_VERIFY", value_name = "BOOL", value_parser = switch, hide_short_help = true)]
+    #[arg(
+        long,
+        env = "NOMAD_SKIP_VERIFY",
+        value_name = "BOOL",
+        value_parser = switch,
+        hide_short_help = true
+    )]
     nomad_skip_verify: Option<Switch>,
 }
 
@@ -149,10 +155,22 @@ pub(super) struct ConsulArgs {
     )]
     consul_http_auth: Option<String>,
     /// Use TLS although the address does not say https
-    #[arg(long, env = "CONSUL_HTTP_SSL", value_name = "BOOL", value_parser = switch, hide_short_help = true)]
+    #[arg(
+        long,
+        env = "CONSUL_HTTP_SSL",
+        value_name = "BOOL",
+        value_parser = switch,
+        hide_short_help = true
+    )]
     consul_ssl: Option<Switch>,
     /// Verify the server's certificate [default: true]
-    #[arg(long, env = "CONSUL_HTTP_SSL_VERIFY", value_name = "BOOL", value_parser = switch, hide_short_help = true)]
+    #[arg(
+        long,
+        env = "CONSUL_HTTP_SSL_VERIFY",
+        value_name = "BOOL",
+        value_parser = switch,
+        hide_short_help = true
+    )]
     consul_ssl_verify: Option<Switch>,
     /// PEM file with the CA certificates to trust
     #[arg(

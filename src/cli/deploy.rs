@@ -21,7 +21,8 @@ pub(super) struct Args {
     #[arg(long, conflicts_with = "no_promote")]
     promote: bool,
 
-    /// Run this many extra instances during the update, so that none stops before its successor is healthy
+    /// Run this many extra instances during the update, so that none stops before its successor is
+    /// healthy
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..=10_000))]
     surge: Option<u64>,
 

@@ -27,7 +27,8 @@ use clap::Parser;
 
 use output::Report;
 
-/// Canary releases for Nomad: separate Consul names, traffic shares, and promotions that drop no request
+/// Canary releases for Nomad: separate Consul names, traffic shares, and promotions that drop no
+/// request
 #[derive(Parser)]
 #[command(name = "perch", version, max_term_width = 100)]
 enum Command {

@@ -64,11 +64,21 @@ impl Target {
 #[command(next_help_heading = "Load balancers")]
 pub(super) struct PrefixArgs {
     /// The prefix of Traefik's tags
-    #[arg(long, value_name = "PREFIX", default_value_t = Prefixes::default().traefik, value_parser = NonEmptyStringValueParser::new())]
+    #[arg(
+        long,
+        value_name = "PREFIX",
+        default_value_t = Prefixes::default().traefik,
+        value_parser = NonEmptyStringValueParser::new()
+    )]
     traefik_prefix: String,
 
     /// The prefix of Fabio's route tags
-    #[arg(long, value_name = "PREFIX", default_value_t = Prefixes::default().fabio, value_parser = NonEmptyStringValueParser::new())]
+    #[arg(
+        long,
+        value_name = "PREFIX",
+        default_value_t = Prefixes::default().fabio,
+        value_parser = NonEmptyStringValueParser::new()
+    )]
     fabio_prefix: String,
 }
 
@@ -106,7 +116,8 @@ impl TrafficArgs {
 
 #[derive(clap::Args)]
 pub(super) struct DrainArgs {
-    /// Once the canaries' routes are gone, how long to let load balancers reload and requests finish
+    /// Once the canaries' routes are gone, how long to let load balancers reload and requests
+    /// finish
     #[arg(long, value_name = "TIME", default_value = "5s", value_parser = duration)]
     drain: Duration,
 

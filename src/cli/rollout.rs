@@ -18,7 +18,8 @@ use crate::rollout::{Rules, Verdict};
 
 #[derive(clap::Args)]
 pub(super) struct RolloutArgs {
-    /// Give up after this long, leaving the deployment as it is [default: 30m, plus the time of any steps]
+    /// Give up after this long, leaving the deployment as it is [default: 30m, plus the time of any
+    /// steps]
     #[arg(long, value_parser = duration)]
     timeout: Option<Duration>,
 
@@ -27,7 +28,12 @@ pub(super) struct RolloutArgs {
     placement_timeout: Duration,
 
     /// Fail the deployment when one instance has had this many failed starts, restarts included
-    #[arg(long, value_name = "N", default_value_t = 3, value_parser = clap::value_parser!(u64).range(1..))]
+    #[arg(
+        long,
+        value_name = "N",
+        default_value_t = 3,
+        value_parser = clap::value_parser!(u64).range(1..)
+    )]
     max_failures: u64,
 
     /// Exit with 10 rather than 0 when canaries await promotion
@@ -82,13 +88,19 @@ impl RolloutArgs {
         work: impl Future<Output = anyhow::Result<Verdict>>,
     ) -> anyhow::Result<Report> {
         let (stop, timeout) = (stop_signal()?, self.timeout(release.steps.as_ref()));
+        let failed = |error: anyhow::Error| Verdict::bad(Ending::Error, format!("{error:#}"));
+        let timed_out = || {
+            let record = release.record.borrow();
+            let what = record.waiting_for.as_deref().unwrap_or("Nomad");
+            let time = humantime::format_duration(timeout);
+            Verdict::bad(
+                Ending::Timeout,
+                format!("still waiting for {what} after {time}"),
+            )
+        };
         let (verdict, cut_short) = tokio::select! {
-            verdict = work => (verdict.unwrap_or_else(|error| Verdict::bad(Ending::Error, format!("{error:#}"))), false),
-            () = tokio::time::sleep_until(start + timeout) => {
-                let what = release.record.borrow().waiting_for.clone().unwrap_or_else(|| "Nomad".into());
-                let reason = format!("still waiting for {what} after {}", humantime::format_duration(timeout));
-                (Verdict::bad(Ending::Timeout, reason), true)
-            }
+            verdict = work => (verdict.unwrap_or_else(failed), false),
+            () = tokio::time::sleep_until(start + timeout) => (timed_out(), true),
             () = stop => (Verdict::bad(Ending::Error, "interrupted"), true),
         };
         (release.tell)(crate::release::Notice::Done);
@@ -197,7 +209,8 @@ fn describe(job: &JobRef, verdict: &Verdict, record: &Record) -> Result<String, 
         && record.job_version.is_some()
         && record.deployment_id.is_none()
     {
-        text += "there is no deployment to fail, so Nomad places them once there is room, unless the job is stopped\n";
+        text += "there is no deployment to fail, so Nomad places them once there is room, \
+                 unless the job is stopped\n";
     }
     for failure in &record.failures {
         writeln!(

@@ -55,7 +55,8 @@ impl Args {
                 "Nomad has no {job}; check the name and --namespace"
             );
             bail!(
-                "{job} has no canary deployment; deploy a new version with `canary = 1` in its update block"
+                "{job} has no canary deployment; deploy a new version with `canary = 1` in its \
+                 update block"
             );
         };
         let Deployment {
@@ -64,7 +65,12 @@ impl Args {
             description,
             ..
         } = &deployment;
-        let mut fields = json!({ "job": job.id, "namespace": job.namespace, "job_version": job_version, "deployment_id": id });
+        let mut fields = json!({
+            "job": job.id,
+            "namespace": job.namespace,
+            "job_version": job_version,
+            "deployment_id": id,
+        });
         if let Some(meant) = self
             .target
             .deployment
@@ -84,7 +90,8 @@ impl Args {
         }
         ensure!(
             deployment.is_in_canary(),
-            "{job} has no canary deployment; its latest, {}, has no canary to promote ({description})",
+            "{job} has no canary deployment; its latest, {}, has no canary to promote \
+             ({description})",
             short(id)
         );
 

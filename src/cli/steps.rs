@@ -16,12 +16,19 @@ use crate::release::{Analysis, Figures, Probe, StepRecord, Steps};
 #[derive(clap::Args)]
 #[command(next_help_heading = "Gradual rollout")]
 pub(super) struct StepArgs {
-    /// Raise the canaries' share through these percentages, judge each step, and promote or roll back
+    /// Raise the canaries' share through these percentages, judge each step, and promote or roll
+    /// back
     #[arg(long, value_name = "5,25,50", value_parser = shares)]
     steps: Option<Shares>,
 
     /// The least time at each step
-    #[arg(long, value_name = "TIME", default_value = "5m", value_parser = duration, requires = "steps")]
+    #[arg(
+        long,
+        value_name = "TIME",
+        default_value = "5m",
+        value_parser = duration,
+        requires = "steps"
+    )]
     step_time: Duration,
 
     /// How much longer to wait for enough data [default: the step time]
@@ -29,7 +36,13 @@ pub(super) struct StepArgs {
     hold: Option<Duration>,
 
     /// The requests that each role must have had for a step to pass
-    #[arg(long, value_name = "N", default_value_t = 100, value_parser = clap::value_parser!(u64).range(1..), requires = "steps")]
+    #[arg(
+        long,
+        value_name = "N",
+        default_value_t = 100,
+        value_parser = clap::value_parser!(u64).range(1..),
+        requires = "steps"
+    )]
     min_requests: u64,
 
     /// Compare the roles by sending GET requests for this path straight to their instances
@@ -37,7 +50,13 @@ pub(super) struct StepArgs {
     probe: Option<String>,
 
     /// Probes per second, to each role
-    #[arg(long, value_name = "N", default_value_t = 20, value_parser = clap::value_parser!(u32).range(1..=500), requires = "probe")]
+    #[arg(
+        long,
+        value_name = "N",
+        default_value_t = 20,
+        value_parser = clap::value_parser!(u32).range(1..=500),
+        requires = "probe"
+    )]
     probe_rate: u32,
 
     /// The Host header of probes

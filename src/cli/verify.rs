@@ -56,7 +56,12 @@ pub(super) struct Args {
     rate: u32,
 
     /// Requests under way at once
-    #[arg(long, value_name = "N", default_value_t = 8, value_parser = clap::value_parser!(u16).range(1..=1000))]
+    #[arg(
+        long,
+        value_name = "N",
+        default_value_t = 8,
+        value_parser = clap::value_parser!(u16).range(1..=1000)
+    )]
     concurrency: u16,
 
     /// How long one request may take

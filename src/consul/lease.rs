@@ -19,7 +19,14 @@ impl Consul {
             id: String,
         }
         // No checks: the health of whichever agent was asked says nothing about the holder.
-        let body = json!({ "Name": name, "TTL": "10s", "LockDelay": "1ms", "Behavior": "release", "Checks": [], "NodeChecks": [] });
+        let body = json!({
+            "Name": name,
+            "TTL": "10s",
+            "LockDelay": "1ms",
+            "Behavior": "release",
+            "Checks": [],
+            "NodeChecks": [],
+        });
         let session: Session = self
             .http
             .put(&["session", "create"])

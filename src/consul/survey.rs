@@ -18,7 +18,8 @@ pub(crate) struct Survey {
     /// Whether each entry passes.
     pub(crate) entries: BTreeMap<EntryKey, bool>,
     pub(crate) has_agents: bool,
-    /// The token was certainly not shown everything. Before Consul 1.11, it may not have been anyway.
+    /// The token was certainly not shown everything. Before Consul 1.11, it may not have been
+    /// anyway.
     pub(crate) filtered: bool,
 }
 

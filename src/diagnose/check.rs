@@ -79,7 +79,8 @@ pub(crate) fn review(reference: &JobRef, job: &Job, around: &Surroundings) -> Re
             && !around.surging
         {
             review.warnings.insert(format!(
-                "group {:?}: an update that replaces its instances would leave none running; add a canary, or deploy with --surge 1",
+                "group {:?}: an update that replaces its instances would leave none running; add \
+                 a canary, or deploy with --surge 1",
                 group.name
             ));
         }
@@ -129,7 +130,10 @@ fn timing(job: &Job, group: &Group, service: &ServiceSpec) -> Vec<String> {
             Duration::ZERO => "it has no shutdown_delay".into(),
             delay => format!("its shutdown_delay is only {}", show(delay)),
         };
-        causes.push(format!("{has}, so load balancers still send requests to instances that have stopped; give the group 5s, or 20s if Traefik polls"));
+        causes.push(format!(
+            "{has}, so load balancers still send requests to instances that have stopped; give \
+             the group 5s, or 20s if Traefik polls"
+        ));
     }
     let interval = service
         .checks
@@ -139,7 +143,8 @@ fn timing(job: &Job, group: &Group, service: &ServiceSpec) -> Vec<String> {
         .unwrap_or_default();
     if Settings::opted_in(&service.meta) && group.min_healthy_time < interval {
         causes.push(format!(
-            "min_healthy_time is shorter than its check interval of {}, so Nomad may stop an old instance before Consul has probed the new one",
+            "min_healthy_time is shorter than its check interval of {}, so Nomad may stop an old \
+             instance before Consul has probed the new one",
             show(interval)
         ));
     }
@@ -152,7 +157,11 @@ fn unrouted_share(service: &ServiceSpec, entries: &[&Entry]) -> Option<String> {
         .share;
     let stable = entries.iter().find(|entry| entry.role == Role::Stable)?;
     (share != Share::NONE && stable.routed_by.is_empty()).then(|| {
-        format!("perch_share is {share}%, and nothing routes by share; add a Fabio route, or point a Traefik router at it with `service={}@file`", stable.name)
+        format!(
+            "perch_share is {share}%, and nothing routes by share; add a Fabio route, or point a \
+             Traefik router at it with `service={}@file`",
+            stable.name
+        )
     })
 }
 
@@ -167,8 +176,9 @@ fn changes(old: &Group, new: &Group, service: &ServiceSpec, prefixes: &Prefixes)
         let names = [twin, service].map(stable_name);
         if names[0] != names[1] {
             causes.push(format!(
-                "changing the provider and the name that perch keeps in one step empties it in Consul on all instances at once; \
-                 first deploy provider = \"consul\" with perch = \"true\" and perch_name = {:?}, then make the rest of the change",
+                "changing the provider and the name that perch keeps in one step empties it in \
+                 Consul on all instances at once; first deploy provider = \"consul\" with perch = \
+                 \"true\" and perch_name = {:?}, then make the rest of the change",
                 service.name
             ));
         }

@@ -109,7 +109,8 @@ pub(super) fn missing(
         None => broken(
             Link::NotRegistered,
             "the agent should have registered it, and the catalog does not show it",
-            "check that this token has service:read on the name, and see the agent's log for a refused write",
+            "check that this token has service:read on the name, and see the agent's log for a \
+             refused write",
         ),
     }
 }

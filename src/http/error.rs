@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 use std::{fmt, io};
 
+use metrics::counter;
 use reqwest::StatusCode;
 
 use super::System;
@@ -19,7 +20,8 @@ pub(super) struct Context {
 impl Context {
     pub(super) fn error(&self, cause: Cause) -> Error {
         if let Some(kind) = cause.kind() {
-            metrics::counter!("perch_errors_total", "backend" => self.system.name.to_lowercase(), "cause" => kind).increment(1);
+            let backend = self.system.name.to_lowercase();
+            counter!("perch_errors_total", "backend" => backend, "cause" => kind).increment(1);
         }
         Error {
             context: self.clone(),
@@ -73,7 +75,8 @@ impl Error {
 
     /// Whether the server answered with `status`, and a message that holds `text`.
     pub(crate) fn is(&self, status: StatusCode, text: &str) -> bool {
-        matches!(&self.cause, Cause::Refused { status: got, message, .. } if *got == status && message.contains(text))
+        matches!(self.cause, Cause::Refused { status: got, .. } if got == status)
+            && self.message().contains(text)
     }
 }
 

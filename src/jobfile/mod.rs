@@ -112,7 +112,10 @@ fn parse_locally(hcl: &str, variables: &str) -> anyhow::Result<Value> {
         .arg("-")
         .stdin(Stdio::from(job.reopen()?));
     let output = nomad.output().map_err(|error| {
-        anyhow!("cannot run `nomad` ({error}); put it on the PATH, pass the files' contents with --var, or deploy the JSON from `nomad job run -output`")
+        anyhow!(
+            "cannot run `nomad` ({error}); put it on the PATH, pass the files' contents with \
+             --var, or deploy the JSON from `nomad job run -output`"
+        )
     })?;
     ensure!(
         output.status.success(),

@@ -79,7 +79,8 @@ impl Comparison {
                 "canaries and promoted instances have had {counts}, of {min_requests} each"
             )),
             _ if stable_errors >= 50.0 => Finding::Lacking(format!(
-                "promoted instances fail {stable_errors:.1}% too, so there is nothing to compare with"
+                "promoted instances fail {stable_errors:.1}% too, so there is nothing to compare \
+                 with"
             )),
             _ => Finding::Pass,
         }

@@ -14,7 +14,8 @@ impl ServiceName {
         let allowed = |c: char| c.is_ascii_alphanumeric() || c == '-';
         if name.is_empty() || !name.chars().all(allowed) || name.trim_matches('-') != name {
             return Err(BadSetting(format!(
-                "the name {name:?} is not valid; give {setting} only letters, digits and inner dashes"
+                "the name {name:?} is not valid; give {setting} only letters, digits and inner \
+                 dashes"
             )));
         }
         if name.len() > 63 {

@@ -36,7 +36,8 @@ impl Scope {
         }
         let prefixes: Vec<_> = self.prefixes(namespace).map(|p| format!("{p:?}")).collect();
         Err(BadSetting(format!(
-            "the name \"{name}\" is not open to namespace {namespace}, whose names must start with {}",
+            "the name \"{name}\" is not open to namespace {namespace}, whose names must start \
+             with {}",
             prefixes.join(" or ")
         )))
     }

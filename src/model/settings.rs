@@ -7,7 +7,8 @@ use std::time::Duration;
 
 use super::{Meta, Provider, Role, ServiceName, Share};
 
-const KEYS: &str = "perch_name, perch_canary_name, perch_instances, perch_grace, perch_share and perch_preview_header";
+const KEYS: &str = "perch_name, perch_canary_name, perch_instances, perch_grace, perch_share and \
+     perch_preview_header";
 
 /// Something in a job that perch cannot act on, in words for the job's author.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -118,7 +119,8 @@ impl Settings {
         let shares_source = canary.as_ref().is_some_and(|canary| canary.is(source));
         if shares_source && provider == Provider::Consul && self.instances != Instances::All {
             return Err(BadSetting(format!(
-                "canaries would be named {source:?}, where Nomad registers every instance; choose another name"
+                "canaries would be named {source:?}, where Nomad registers every instance; choose \
+                 another name"
             )));
         }
         Ok(Names { stable, canary })

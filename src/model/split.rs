@@ -124,7 +124,8 @@ impl StoredSplit {
         let value = value.strip_prefix("\u{feff}".as_bytes()).unwrap_or(value);
         match (serde_json::from_slice(value), serde_json::from_slice(value)) {
             (Ok(Versioned { format }), _) if format != FORMAT => Self::Unreadable(format!(
-                "the Consul key {key} has format {format}, and this perch knows format {FORMAT}; upgrade perch"
+                "the Consul key {key} has format {format}, and this perch knows format {FORMAT}; \
+                 upgrade perch"
             )),
             (_, Ok(split)) => Self::Valid(split),
             (_, Err(error)) => Self::Unreadable(format!(

@@ -7,10 +7,11 @@ use super::job::{self, SURGE_ATTRIBUTE, SurgeNote};
 use crate::model::{Group, Job, Surge};
 
 /// The fields that perch reads. Nomad takes them in any letter case.
-const FIELDS: &str = "ID Name Namespace Region Type Stop Periodic ParameterizedJob TaskGroups Count Update Canary \
-    MaxParallel AutoPromote MinHealthyTime Constraints Networks DynamicPorts ReservedPorts Label ShutdownDelay Meta \
-    Tasks Lifecycle Sidecar Services Provider PortLabel TaskName AddressMode Address Tags CanaryTags CanaryMeta Checks \
-    Path Protocol Interval Timeout";
+const FIELDS: &str = "\
+    ID Name Namespace Region Type Stop Periodic ParameterizedJob TaskGroups Count Update Canary \
+    MaxParallel AutoPromote MinHealthyTime Constraints Networks DynamicPorts ReservedPorts Label \
+    ShutdownDelay Meta Tasks Lifecycle Sidecar Services Provider PortLabel TaskName AddressMode \
+    Address Tags CanaryTags CanaryMeta Checks Path Protocol Interval Timeout";
 /// Those of them, and of the others, whose keys are the user's.
 const OPAQUE: [&str; 5] = ["meta", "canarymeta", "env", "config", "header"];
 
@@ -84,13 +85,27 @@ impl JobBody {
     pub(crate) fn surged(&self, extra: impl Fn(&Group) -> Option<u64>) -> Self {
         self.edit(|group, json| {
             let Some(extra) = extra(group) else { return };
-            let surge = Surge { count: group.count, extra, max_parallel: group.max_parallel };
+            let surge = Surge {
+                count: group.count,
+                extra,
+                max_parallel: group.max_parallel,
+            };
             json["Count"] = json!(group.count + extra);
             json["Update"]["MaxParallel"] = json!(group.max_parallel.min(extra));
             // Unlike meta, a constraint can be removed again without replacing any instance. This
             // one holds on every node.
-            let note = json!({ "LTarget": SURGE_ATTRIBUTE, "Operand": "!=", "RTarget": SurgeNote::write(surge) });
-            json["Constraints"] = json["Constraints"].as_array().into_iter().flatten().cloned().chain([note]).collect();
+            let note = json!({
+                "LTarget": SURGE_ATTRIBUTE,
+                "Operand": "!=",
+                "RTarget": SurgeNote::write(surge),
+            });
+            json["Constraints"] = json["Constraints"]
+                .as_array()
+                .into_iter()
+                .flatten()
+                .cloned()
+                .chain([note])
+                .collect();
         })
     }
 
@@ -165,7 +180,12 @@ mod tests {
     use super::*;
 
     fn body() -> JobBody {
-        JobBody::new(json!({ "name": "web", "update": { "maxparallel": 3 }, "taskgroups": [{ "name": "app", "count": 4, "meta": { "id": "x" } }] })).unwrap()
+        JobBody::new(json!({
+            "name": "web",
+            "update": { "maxparallel": 3 },
+            "taskgroups": [{ "name": "app", "count": 4, "meta": { "id": "x" } }],
+        }))
+        .unwrap()
     }
 
     #[test]

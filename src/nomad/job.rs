@@ -1,4 +1,5 @@
-//! The parts of a job on the wire that concern services and rollouts. Everything else is skipped unread.
+//! The parts of a job on the wire that concern services and rollouts. Everything else is skipped
+//! unread.
 
 use std::collections::BTreeMap;
 use std::time::Duration;

@@ -144,7 +144,12 @@ impl Nomad {
         live: Option<&Job>,
     ) -> Result<Option<Receipt>, Error> {
         let index = live.map_or(0, |live| live.modify_index);
-        let request = json!({ "Job": body.json, "Submission": body.submission, "EnforceIndex": true, "JobModifyIndex": index });
+        let request = json!({
+            "Job": body.json,
+            "Submission": body.submission,
+            "EnforceIndex": true,
+            "JobModifyIndex": index,
+        });
         match self.write(&job.namespace, &["jobs"], &request).json().await {
             Err(error)
                 if error.is(

@@ -46,7 +46,8 @@ pub(crate) fn plan(config: &Config, view: &View, now: Instant) -> Option<Plan> {
         return None;
     };
 
-    // An allocation whose sidecar is in sync is the sidecar's. The node's agent stands in otherwise.
+    // An allocation whose sidecar is in sync is the sidecar's. The node's agent stands in
+    // otherwise.
     let sidecars: BTreeSet<_> = local
         .iter()
         .filter(|agent| agent.name == Presence::NAME && agent.is_passing())

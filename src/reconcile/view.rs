@@ -47,6 +47,10 @@ impl Question {
     pub(crate) fn is_standing(&self) -> bool {
         matches!(self, Self::Peers(_) | Self::Catalog | Self::Split(_))
     }
+
+    pub(crate) fn asks_for_sources(&self, of: impl Fn(&AllocRef) -> bool) -> bool {
+        matches!(self, Self::Sources(alloc) if of(alloc))
+    }
 }
 
 #[derive(Clone, Debug)]

@@ -89,7 +89,8 @@ impl Pass<'_> {
     }
 
     /// Each write restarts the checks, whose first probe then comes at any time within `interval`.
-    /// Changes go through at once for that long, and then wait until the checks have had their turn.
+    /// Changes go through at once for that long, and then wait until the checks have had their
+    /// turn.
     fn may_reweight(&mut self, subject: &Subject, interval: Duration) -> bool {
         let (alloc, slot) = (subject.vars.alloc, &subject.owner.slot);
         let quiet_at = self

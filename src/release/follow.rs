@@ -116,7 +116,8 @@ impl Release<'_> {
         {
             if Presence::serving(&agents, node_id, id).is_none_or(|agent| agent.trouble.is_some()) {
                 bail!(
-                    "node {node_name} has no live perch agent, so canary {} would not take over; start the agent, or pass --force",
+                    "node {node_name} has no live perch agent, so canary {} would not take over; \
+                     start the agent, or pass --force",
                     short(id)
                 );
             }

@@ -76,7 +76,8 @@ impl Release<'_> {
         self.steps
             .iter()
             .try_for_each(|steps| steps.admit(submission.body.job()))?;
-        // The index check makes this safe to repeat: if a lost reply hid a success, the next attempt attaches.
+        // The index check makes this safe to repeat: if a lost reply hid a success, the next
+        // attempt attaches.
         match self.insist(async || self.submit(submission).await).await? {
             Submitted::New(job) => {
                 self.event(format!("submitted version {} of {}", job.version, self.job));
@@ -133,7 +134,8 @@ impl Release<'_> {
                     return Ok(Submitted::Unchanged(live.clone()));
                 }
                 Some(latest) if latest.is_active() && !submission.supersede => bail!(
-                    "deployment {} of {job} is still active ({}); promote or abort it, or pass --supersede to replace it",
+                    "deployment {} of {job} is still active ({}); promote or abort it, or pass \
+                     --supersede to replace it",
                     short(&latest.id),
                     latest.description
                 ),

@@ -69,13 +69,25 @@ impl Release<'_> {
         self.insist(async || {
             let versions = self.nomad.versions(&self.job).await?;
             // An auto-revert may have brought back a version that was stable while surged.
-            let reverted = self.record.borrow().revert.as_ref().map(|revert| revert.job_version);
+            let reverted = self
+                .record
+                .borrow()
+                .revert
+                .as_ref()
+                .map(|revert| revert.job_version);
             let live = versions.first().map(|body| body.job());
-            let Some(live) = live.filter(|live| live.is_surged() && !live.stopped && (live.version == job.version || Some(live.version) == reverted)) else {
+            let Some(live) = live.filter(|live| {
+                live.is_surged()
+                    && !live.stopped
+                    && (live.version == job.version || Some(live.version) == reverted)
+            }) else {
                 return Ok(None);
             };
             let Some(body) = versions.iter().find(|body| wanted(body.job())) else {
-                self.warn("the job has no stable version to go back to, so its count stays raised until the next deploy");
+                self.warn(
+                    "the job has no stable version to go back to, so its count stays raised until \
+                     the next deploy",
+                );
                 return Ok(None);
             };
             let mut body = body.unsurged();

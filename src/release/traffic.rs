@@ -86,8 +86,9 @@ impl Traffic {
                 if services.iter().all(|service| service.routed_by.is_empty()) =>
             {
                 bail!(
-                    "nothing routes {name} by share: no Traefik router in its tags has `service={name}@file`, and it \
-                 has no Fabio route; add one, or pass --traefik-api if the router is defined elsewhere"
+                    "nothing routes {name} by share: no Traefik router in its tags has \
+                     `service={name}@file`, and it has no Fabio route; add one, or pass \
+                     --traefik-api if the router is defined elsewhere"
                 )
             }
             _ => Ok(()),
@@ -102,12 +103,14 @@ impl Traffic {
             .map_err(|why| anyhow!("{why}"))?;
         if split.share != Share::NONE && before.is_some_and(|before| before.leased) {
             bail!(
-                "a gradual rollout is driving the share of {job}; stop it first, or set the share to 0"
+                "a gradual rollout is driving the share of {job}; stop it first, or set the share \
+                 to 0"
             );
         }
         if before != Some(split) && !self.consul.set_split(job, split, revision).await? {
             bail!(
-                "someone else changed the share of {job} at the same moment; see `perch status`, then try again"
+                "someone else changed the share of {job} at the same moment; see `perch status`, \
+                 then try again"
             );
         }
         Ok(before.cloned())
@@ -136,7 +139,8 @@ impl Traffic {
             let weights = pool.fabio_share(&self.prefixes);
             if pool.is_routed_by_fabio(&self.prefixes) && weights != wanted {
                 bail!(
-                    "the Fabio weights of {name} add up to {weights}%; check the agents on the canaries' nodes"
+                    "the Fabio weights of {name} add up to {weights}%; check the agents on the \
+                     canaries' nodes"
                 );
             }
             let Some(traefik) = &self.traefik else {
@@ -151,19 +155,23 @@ impl Traffic {
                 match traefik.applied(&weighted).await? {
                     Some(applied) if applied.used && applied.share != wanted => {
                         bail!(
-                            "Traefik still gives the canaries of {name} {}%; check that `perch traefik` runs",
+                            "Traefik still gives the canaries of {name} {}%; check that `perch \
+                             traefik` runs",
                             applied.share
                         )
                     }
-                    // At 0% the weights are the same with a canary as without, but previews are not.
+                    // At 0% the weights are the same with a canary as without, but previews are
+                    // not.
                     Some(applied) if applied.used && applied.has_canaries != has_canaries => {
                         bail!(
-                            "Traefik has not caught up with the canaries of {name}; check that `perch traefik` runs"
+                            "Traefik has not caught up with the canaries of {name}; check that \
+                             `perch traefik` runs"
                         )
                     }
                     None if weighted.is_routed() => {
                         bail!(
-                            "Traefik has no service {}@file; check that its file provider reads the file of `perch traefik`",
+                            "Traefik has no service {}@file; check that its file provider reads \
+                             the file of `perch traefik`",
                             weighted.name
                         )
                     }

@@ -51,11 +51,21 @@ impl Prefixes {
         });
         let sentences = new.0.iter().filter_map(|(object, options)| {
             let before = old.0.get(object)?;
-            let keys: BTreeSet<_> = before.keys().chain(options.keys()).filter(|key| before.get(*key) != options.get(*key)).cloned().collect();
-            let also = if object.kind == Kind::Router { "" } else { ", and the routers that use it too" };
+            let keys: BTreeSet<_> = before
+                .keys()
+                .chain(options.keys())
+                .filter(|key| before.get(*key) != options.get(*key))
+                .cloned()
+                .collect();
+            let also = if object.kind == Kind::Router {
+                ""
+            } else {
+                ", and the routers that use it too"
+            };
             (!keys.is_empty()).then(|| {
                 format!(
-                    "{object} differs from the live one in {}, and Traefik deletes it while both versions run; give it a new name{also}",
+                    "{object} differs from the live one in {}, and Traefik deletes it while both \
+                     versions run; give it a new name{also}",
                     Vec::from_iter(keys).join(", ")
                 )
             })

@@ -51,7 +51,8 @@ impl<'a> Pool<'a> {
             })?;
             let mut own = canaries.remove(name).unwrap_or_default();
             own.retain(|(_, canary, _)| promoted.iter().any(|(_, owner)| owner.is_peer_of(canary)));
-            // Promoted canaries keep their share through the grace period, unless new ones have come.
+            // Promoted canaries keep their share through the grace period, unless new ones have
+            // come.
             let unpromoted = |canary: &Owner| {
                 !promoted
                     .iter()

@@ -8,6 +8,16 @@ use super::{Findings, Tally};
 const COLOURS: [&str; 6] = [
     "#4477aa", "#ee9944", "#228833", "#aa3377", "#66ccee", "#999999",
 ];
+const HEADS: [&str; 8] = [
+    "Version",
+    "Responses",
+    "Share",
+    "99% interval",
+    "Errors",
+    "p50",
+    "p95",
+    "p99",
+];
 const MAX_COLUMNS: u64 = 200;
 const WIDTH: f64 = 800.0;
 
@@ -16,7 +26,8 @@ const STYLE: &str = "
 body { font: 15px/1.5 system-ui, sans-serif; max-width: 56rem; margin: 2rem auto; padding: 0 1rem }
 h1 { font-size: 1.5rem; margin-bottom: 0 } h2 { font-size: 1.05rem; margin: 1.8rem 0 .3rem }
 p { margin: .2rem 0; overflow-wrap: anywhere }
-table { border-collapse: collapse; width: 100%; margin-top: 1rem; font-variant-numeric: tabular-nums }
+table { border-collapse: collapse; width: 100%; margin-top: 1rem }
+td { font-variant-numeric: tabular-nums }
 th, td { text-align: right; padding: .3rem .6rem; border-bottom: 1px solid #8884 }
 th:first-child, td:first-child { text-align: left; overflow-wrap: anywhere }
 svg { width: 100% } text { font-size: 12px; fill: currentColor } line { stroke: #8886 }
@@ -83,10 +94,13 @@ pub(crate) fn render(target: &str, tally: &Tally, findings: &Findings) -> String
             title { "perch verify: " (findings.ending) }
             style { (PreEscaped(STYLE)) }
             h1 { "Split test: " (findings.ending) }
-            p { (findings.requests) " requests to " (target) ", of which " (findings.errors) " failed." }
+            p {
+                (findings.requests) " requests to " (target)
+                ", of which " (findings.errors) " failed."
+            }
             @for line in findings.conclusions() { p { (line) } }
             table {
-                tr { @for head in ["Version", "Responses", "Share", "99% interval", "Errors", "p50", "p95", "p99"] { th { (head) } } }
+                tr { @for head in HEADS { th { (head) } } }
                 @for (position, row) in findings.versions.iter().enumerate() {
                     tr {
                         td { span style={ "color:" (colour(position)) } { "■ " } (row.version) }
@@ -138,7 +152,8 @@ fn chart(height: f64, levels: &[&str], seconds: u64, bars: impl Iterator<Item = 
                 text x="-6" y=(y + 4.0) text-anchor="end" { (level) }
             }
             @for second in (0..=seconds).step_by(seconds.div_ceil(10) as usize) {
-                text x=(WIDTH * second as f64 / seconds as f64) y=(height + 18.0) text-anchor="middle" { (second) " s" }
+                @let x = WIDTH * second as f64 / seconds as f64;
+                text x=(x) y=(height + 18.0) text-anchor="middle" { (second) " s" }
             }
         }
     }

@@ -1,4 +1,5 @@
-//! What every loop needs: blocking queries that outlast failures, and tasks that end with their owner.
+//! What every loop needs: blocking queries that outlast failures, and tasks that end with their
+//! owner.
 
 mod backoff;
 mod outage;

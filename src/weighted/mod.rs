@@ -157,7 +157,11 @@ impl Keeper {
             .iter()
             .map(|(service, cause)| format!("service {service:?}: {cause}"))
             .collect();
-        self.monitor.publish(json!({ "file": self.out.path().display().to_string(), "bad_services": warnings, "shares": rendered.shares }));
+        self.monitor.publish(json!({
+            "file": self.out.path().display().to_string(),
+            "bad_services": warnings,
+            "shares": rendered.shares,
+        }));
         (self.warnings, self.shares) = (rendered.warnings, rendered.shares);
         Ok(())
     }

@@ -33,7 +33,11 @@ impl Out {
 
     pub(super) fn read(&self) -> anyhow::Result<Document> {
         Document::parse(&String::from_utf8_lossy(&self.bytes()?)).with_context(|| {
-            format!("{} was not written by perch, which would replace all of it; give --out a file of its own", self.0.display())
+            format!(
+                "{} was not written by perch, which would replace all of it; give --out a file of \
+                 its own",
+                self.0.display()
+            )
         })
     }
 

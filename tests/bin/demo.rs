@@ -175,7 +175,8 @@ fn keep(cluster: &Cluster) -> anyhow::Result<()> {
     );
     println!("  export PATH=\"{perch}:{nomad}:$PATH\"");
     println!(
-        "  perch deploy deploy/example.nomad.hcl --var command=\"{perch}/workload\" --var version=v4"
+        "  perch deploy deploy/example.nomad.hcl --var command=\"{perch}/workload\" --var \
+         version=v4"
     );
     println!("  curl -H 'Host: web.example.test' {}", cluster.traefik.web);
     println!(

@@ -233,7 +233,8 @@ fn a_dry_run_prints_the_plan_and_changes_nothing() {
     agent.arg("agent");
     stage.launch("perch-a", agent).unwrap();
     let line = format!(
-        "INFO registered allocation=\"{}\" service=\"web\" role=stable reason=\"the instance has no entry\"",
+        "INFO registered allocation=\"{}\" service=\"web\" role=stable reason=\"the instance has \
+         no entry\"",
         alloc.id
     );
     wait_for(

@@ -8,7 +8,8 @@ use serde_json::json;
 
 use crate::stage::Stage;
 
-/// Promotes a canary with 10 s checks, and returns every state it was seen in under the stable name.
+/// Promotes a canary with 10 s checks, and returns every state it was seen in under the stable
+/// name.
 fn states_after_promotion(stage: &Stage, provider: &str, sick: bool) -> Vec<Instance> {
     let job = stage
         .job()

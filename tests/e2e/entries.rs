@@ -114,11 +114,13 @@ fn perch_instances_registers_only_those_instances() {
 
 #[test]
 fn variables_expand_to_what_nomad_makes_of_them() {
-    let variables = "NOMAD_ALLOC_ID NOMAD_SHORT_ALLOC_ID NOMAD_ALLOC_NAME NOMAD_ALLOC_INDEX NOMAD_JOB_ID \
-        NOMAD_JOB_NAME NOMAD_GROUP_NAME NOMAD_TASK_NAME NOMAD_NAMESPACE NOMAD_REGION NOMAD_DC NOMAD_META_rack_id \
-        NOMAD_META_RACK_ID NOMAD_IP_http NOMAD_PORT_http NOMAD_ADDR_http NOMAD_HOST_IP_http NOMAD_HOST_PORT_http \
-        NOMAD_HOST_ADDR_http NOMAD_ALLOC_PORT_http NOMAD_PORT_side_door NOMAD_HOST_PORT_side_door node.unique.id \
-        node.unique.name node.datacenter node.region node.class node.pool attr.kernel.name meta.consul";
+    let variables = "\
+        NOMAD_ALLOC_ID NOMAD_SHORT_ALLOC_ID NOMAD_ALLOC_NAME NOMAD_ALLOC_INDEX NOMAD_JOB_ID \
+        NOMAD_JOB_NAME NOMAD_GROUP_NAME NOMAD_TASK_NAME NOMAD_NAMESPACE NOMAD_REGION NOMAD_DC \
+        NOMAD_META_rack_id NOMAD_META_RACK_ID NOMAD_IP_http NOMAD_PORT_http NOMAD_ADDR_http \
+        NOMAD_HOST_IP_http NOMAD_HOST_PORT_http NOMAD_HOST_ADDR_http NOMAD_ALLOC_PORT_http \
+        NOMAD_PORT_side_door NOMAD_HOST_PORT_side_door node.unique.id node.unique.name \
+        node.datacenter node.region node.class node.pool attr.kernel.name meta.consul";
     let text: String = variables
         .split_whitespace()
         .map(|name| format!("${{{name}}}|"))
@@ -200,12 +202,18 @@ fn an_ipv6_instance_is_checked_and_routed() {
 fn a_script_check_is_followed() {
     let stage = Stage::shared("scripted");
     let verdict = stage.sandbox.write("scripted-is-well", "");
-    stage.nomad.submit(&stage.job().provider("consul").service(|service| {
-        service["Checks"] = json!([{
-            "Name": "script", "Type": "script", "TaskName": "server", "Command": "/bin/sh",
-            "Args": ["-c", "test -e \"$0\" || exit 2", verdict], "Interval": SECOND, "Timeout": 5 * SECOND,
-        }]);
-    }));
+    stage
+        .nomad
+        .submit(&stage.job().provider("consul").service(|service| {
+            service["Checks"] = json!([{
+                "Name": "script", "Type": "script", "TaskName": "server", "Command": "/bin/sh",
+                "Args": [
+                    "-c",
+                    "test -e \"$0\" || exit 2",
+                    verdict,
+                ], "Interval": SECOND, "Timeout": 5 * SECOND,
+            }]);
+        }));
     let look = || stage.consul.instances("scripted-stable");
     wait_for("a passing script", look, |now| {
         now.iter().any(Instance::is_passing)
@@ -220,9 +228,16 @@ fn a_script_check_is_followed() {
 #[test]
 fn a_grpc_check_is_run_by_consul() {
     let stage = Stage::shared("grpc");
-    stage.nomad.submit(&stage.job().on("a").provider("consul").service(|service| {
-        service["Checks"] = json!([{ "Type": "grpc", "GRPCService": "cart", "Interval": SECOND, "Timeout": SECOND }]);
-    }));
+    stage
+        .nomad
+        .submit(&stage.job().on("a").provider("consul").service(|service| {
+            service["Checks"] = json!([{
+                "Type": "grpc",
+                "GRPCService": "cart",
+                "Interval": SECOND,
+                "Timeout": SECOND,
+            }]);
+        }));
     let entries = wait_for(
         "the entry",
         || stage.consul.instances("grpc-stable"),

@@ -99,7 +99,16 @@ fn nomad_and_consul_restart_and_entries_are_tampered_with() {
 
     consul.put(&format!("agent/service/deregister/{}", entry.id), "");
     restored();
-    consul.put("agent/service/register", json!({ "ID": entry.id, "Name": "web", "Address": entry.address, "Port": entry.port, "Tags": entry.tags }));
+    consul.put(
+        "agent/service/register",
+        json!({
+            "ID": entry.id,
+            "Name": "web",
+            "Address": entry.address,
+            "Port": entry.port,
+            "Tags": entry.tags,
+        }),
+    );
     restored();
 
     for keep_data in [true, false] {

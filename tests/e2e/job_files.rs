@@ -237,7 +237,8 @@ fn check_shows_names_and_routes_and_finds_what_drops_traffic() {
 fn bash_takes_the_completion_script() {
     let stage = Stage::shared("completed");
     let script = stage.run(&["completions", "bash"]).exits(0).stdout;
-    let ask = "; COMP_WORDS=(perch deploy --su); COMP_CWORD=2; _perch perch --su deploy; echo \"${COMPREPLY[@]}\"";
+    let ask = "; COMP_WORDS=(perch deploy --su); COMP_CWORD=2; _perch perch --su deploy; echo \
+         \"${COMPREPLY[@]}\"";
     let file = stage
         .sandbox
         .write("completions.bash", script.trim_end().to_owned() + ask);

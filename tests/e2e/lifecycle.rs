@@ -196,7 +196,12 @@ fn scaling_up_and_down_loses_no_request() {
 fn a_drained_node_ends_with_no_entry() {
     let stage = Stage::private("web");
     let job = stage.job().count(2).spread().group(|group| {
-        group["Migrate"] = json!({ "MaxParallel": 1, "HealthCheck": "checks", "MinHealthyTime": SECOND, "HealthyDeadline": 60 * SECOND });
+        group["Migrate"] = json!({
+            "MaxParallel": 1,
+            "HealthCheck": "checks",
+            "MinHealthyTime": SECOND,
+            "HealthyDeadline": 60 * SECOND,
+        });
     });
     stage.nomad.deploy(&job);
     let (before, _) = stage.await_exactly(2, 0);

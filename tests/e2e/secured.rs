@@ -52,7 +52,11 @@ fn a_whole_release_and_an_upgrade_of_the_agents_need_only_the_shipped_policies()
             "unix://{}/consul-${{node.unique.name}}.sock",
             stage.sandbox.dir().display()
         );
-        let variables = json!({ "perch": binary, "consul_addr": socket, "env": { "CONSUL_HTTP_TOKEN_FILE": token_file } });
+        let variables = json!({
+            "perch": binary,
+            "consul_addr": socket,
+            "env": { "CONSUL_HTTP_TOKEN_FILE": token_file },
+        });
         stage.nomad.submit(
             &stage
                 .nomad

@@ -19,13 +19,26 @@ fn it_shows_both_sides_and_then_consuls_alone() {
     assert_eq!(job["deployment"]["id"], stage.nomad.deployment("web")["ID"]);
     assert_eq!(
         job["services"],
-        json!([{ "name": "web", "requested_share": 12.5, "effective_share": 12.5, "routed_by": ["Traefik", "Fabio"] }])
+        json!([{
+            "name": "web",
+            "requested_share": 12.5,
+            "effective_share": 12.5,
+            "routed_by": ["Traefik", "Fabio"],
+        }])
     );
     assert_eq!(
         job["instances"][1],
         json!({
-            "alloc_id": canary.alloc(), "service": "web", "role": "canary", "version": 1, "node": "a", "consul_name": "web-canary",
-            "address": format!("127.0.0.1:{}", canary.port), "health": "passing", "stopped": false, "problem": null,
+            "alloc_id": canary.alloc(),
+            "service": "web",
+            "role": "canary",
+            "version": 1,
+            "node": "a",
+            "consul_name": "web-canary",
+            "address": format!("127.0.0.1:{}", canary.port),
+            "health": "passing",
+            "stopped": false,
+            "problem": null,
         })
     );
     for args in [
@@ -104,7 +117,13 @@ fn it_names_the_first_broken_link() {
             )
         }))
     };
-    let expected = json!({ "plain": "not_opted_in", "bad": "bad_setting", "orphan": "no_agent", "slow": "failing_check", "later": "no_source" });
+    let expected = json!({
+        "plain": "not_opted_in",
+        "bad": "bad_setting",
+        "orphan": "no_agent",
+        "slow": "failing_check",
+        "later": "no_source",
+    });
     wait_for("each link", || links(&[]), |links| *links == expected);
     wait_for(
         "the other namespace",

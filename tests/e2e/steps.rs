@@ -286,7 +286,11 @@ fn a_canary_that_turns_sick_behind_a_closed_gate_is_rolled_back() {
 fn a_killed_rollout_falls_to_0_and_resumes_and_only_one_drives_at_a_time() {
     let stage = Stage::shared("resumed");
     stage.canary_release(&stage.job().by_share());
-    let gate = stage.sandbox.write("resumed.hcl", "command \"c\" { args = [\"sh\", \"-c\", \"[ $PERCH_SHARE = 10 ] || [ -e resumed.open ] || exit 75\"] }");
+    let gate = stage.sandbox.write(
+        "resumed.hcl",
+        "command \"c\" { args = [\"sh\", \"-c\", \"[ $PERCH_SHARE = 10 ] || [ -e resumed.open ] \
+         || exit 75\"] }",
+    );
     let args = [
         "promote",
         "resumed",

@@ -100,7 +100,11 @@ impl Cluster {
     pub fn launch_prometheus(&self) -> anyhow::Result<String> {
         let (port, target) = (self.port(), self.traefik.api.trim_start_matches("http://"));
         let name = format!("prometheus-{port}");
-        let scrape = json!({ "job_name": "traefik", "scrape_interval": "1s", "static_configs": [{ "targets": [target] }] });
+        let scrape = json!({
+            "job_name": "traefik",
+            "scrape_interval": "1s",
+            "static_configs": [{ "targets": [target] }],
+        });
         let config = self.sandbox.write(
             &format!("{name}.yml"),
             json!({ "scrape_configs": [scrape] }).to_string(),
@@ -126,7 +130,12 @@ impl Cluster {
     pub fn run_fabio_job(&self) -> anyhow::Result<String> {
         let fabio = programs::selected("fabio")?.context("PERCH_TEST_FABIO is not set")?;
         let (proxy, ui) = (self.port(), self.port());
-        let variables = json!({ "fabio": fabio, "consul_addr": "${meta.consul}", "port": proxy, "ui_port": ui });
+        let variables = json!({
+            "fabio": fabio,
+            "consul_addr": "${meta.consul}",
+            "port": proxy,
+            "ui_port": ui,
+        });
         self.nomad.deploy(
             &self
                 .nomad

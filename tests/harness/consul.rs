@@ -75,7 +75,8 @@ impl Consul {
         }
     }
 
-    /// The allocations that the catalog has under `name`, sorted, as the `consulrs` crate sees them.
+    /// The allocations that the catalog has under `name`, sorted, as the `consulrs` crate sees
+    /// them.
     pub fn allocations(&self, name: &str) -> Vec<String> {
         static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
         let rows = RUNTIME.block_on(consulrs::catalog::nodes_with_service(

@@ -26,7 +26,11 @@ impl Job {
             "Update": { "Canary": 1, "MaxParallel": 1, "MinHealthyTime": SECOND },
             "EphemeralDisk": { "SizeMB": 10 },
             // Replaces Nomad's own constraint, which asks for a newer Consul.
-            "Constraints": [{ "LTarget": "${attr.consul.version}", "Operand": "semver", "RTarget": ">= 1.7.0" }],
+            "Constraints": [{
+                "LTarget": "${attr.consul.version}",
+                "Operand": "semver",
+                "RTarget": ">= 1.7.0",
+            }],
             "Networks": [{ "DynamicPorts": [{ "Label": "http" }] }],
             "Services": [service(service_name)],
             "Tasks": [{
@@ -156,7 +160,13 @@ pub fn service(name: &str) -> Value {
         "PortLabel": "http",
         "Tags": [router(name)],
         "Meta": { "perch": "true", "perch_grace": "2s" },
-        "Checks": [{ "Name": "health", "Type": "http", "Path": "/health", "Interval": SECOND, "Timeout": 5 * SECOND }],
+        "Checks": [{
+            "Name": "health",
+            "Type": "http",
+            "Path": "/health",
+            "Interval": SECOND,
+            "Timeout": 5 * SECOND,
+        }],
     })
 }
 

@@ -167,7 +167,8 @@ pub fn reap(dir: &Path) -> std::io::Result<()> {
     fs::remove_dir_all(dir)
 }
 
-/// The local address of each of the process's sockets in a table such as `tcp`, in the kernel's hex.
+/// The local address of each of the process's sockets in a table such as `tcp`, in the kernel's
+/// hex.
 pub fn sockets(pid: u32, table: &str) -> Vec<String> {
     let files = fs::read_dir(format!("/proc/{pid}/fd"))
         .into_iter()

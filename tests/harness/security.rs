@@ -81,8 +81,8 @@ pub(crate) fn secure_nomad(config: &mut String, sandbox: &Sandbox) {
         &format!("consul {{\n  token = \"{ROOT_TOKEN}\"\n"),
     );
     *config += &format!(
-        "acl {{\n  enabled = true\n}}\ntls {{\n  http = true\n  rpc = true\n  verify_https_client = true\n  \
-         ca_file = {ca:?}\n  cert_file = {certificate:?}\n  key_file = {key:?}\n}}\n"
+        "acl {{\n  enabled = true\n}}\ntls {{\n  http = true\n  rpc = true\n  verify_https_client \
+         = true\n  ca_file = {ca:?}\n  cert_file = {certificate:?}\n  key_file = {key:?}\n}}\n"
     );
 }
 

@@ -36,9 +36,9 @@ fn format_1_is_what_it_was() {
     assert_eq!(entry.checks[0].id, "perch-x-stable-web-27e316d7:1");
     assert_eq!(
         meta.join(" "),
-        "perch-alloc=x perch-checks=77d15041 perch-format=1 perch-group=app perch-instances=separate \
-         perch-job=shop perch-namespace=default perch-node=a perch-role=stable perch-service=web \
-         perch-slot=27e316d7 perch-version=0 team=cart"
+        "perch-alloc=x perch-checks=77d15041 perch-format=1 perch-group=app \
+         perch-instances=separate perch-job=shop perch-namespace=default perch-node=a \
+         perch-role=stable perch-service=web perch-slot=27e316d7 perch-version=0 team=cart"
     );
 }
 

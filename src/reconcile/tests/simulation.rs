@@ -225,7 +225,8 @@ impl Simulation {
             }
         } else if roll < 56 {
             let changed = std::mem::take(&mut process.events);
-            process.forget(|question| matches!(question, Question::Sources(alloc) if changed.contains(&alloc.id)));
+            process
+                .forget(|question| question.asks_for_sources(|alloc| changed.contains(&alloc.id)));
         } else if roll < 66 {
             // Fresh, or any earlier one, or filtered to nothing, or failed.
             process.listings.push(self.world.listing(node));
@@ -236,7 +237,8 @@ impl Simulation {
                 _ => Fact::Known(self.world.listing(node)),
             };
             let vanished = process.agent.view.list(listing);
-            process.forget(|question| matches!(question, Question::Sources(alloc) if vanished.contains(&alloc.id)));
+            process
+                .forget(|question| question.asks_for_sources(|alloc| vanished.contains(&alloc.id)));
         } else {
             process.agent.view.local = if fails {
                 Fact::Unknown

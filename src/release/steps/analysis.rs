@@ -234,7 +234,8 @@ mod tests {
 
     #[test]
     fn values_stay_data_in_a_query_and_in_a_command() {
-        let text = "query \"q\" {\n promql = \"up{job='${job}',at=~'${canary_addresses}'}[${window}]\"\n max = 1\n}\ncommand \"c\" { args = [\"echo\", job] }";
+        let text = "query \"q\" {\n promql = \"up{job='${job}',at=~'${canary_addresses}'}[${window}]\"\n \
+             max = 1\n}\ncommand \"c\" { args = [\"echo\", job] }";
         let analysis = Analysis::parse(text).unwrap();
         let scene = Scene {
             job: "a'} or ${x}".into(),

@@ -105,7 +105,8 @@ impl Release<'_> {
         let intact = stored.of(&lease.split.deployment) == Ok(Some(&lease.split));
         ensure!(
             intact,
-            "the rollout no longer holds the share: someone changed it, or its session lapsed; the deployment was left as it is"
+            "the rollout no longer holds the share: someone changed it, or its session lapsed; \
+             the deployment was left as it is"
         );
         Ok(())
     }

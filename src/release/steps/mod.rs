@@ -42,7 +42,8 @@ impl Steps {
         let groups = || job.groups.iter().filter(|group| group.canaries > 0);
         ensure!(
             !groups().any(|group| group.auto_promote),
-            "--steps cannot be used with auto_promote, which would promote before the first step; remove it from the job"
+            "--steps cannot be used with auto_promote, which would promote before the first step; \
+             remove it from the job"
         );
         ensure!(
             groups().any(|group| group.perch_services().next().is_some()),
@@ -177,7 +178,8 @@ impl Release<'_> {
                     .await?;
                     self.announce(steps, "step", record).await;
                     let reason = format!(
-                        "too little data at {share}%, so the share is 0% and the deployment stays open; {why}"
+                        "too little data at {share}%, so the share is 0% and the deployment stays \
+                         open; {why}"
                     );
                     return Ok(Verdict::bad(Ending::Inconclusive, reason));
                 }

@@ -112,7 +112,12 @@ fn weighted(service: &Weighted, child: &str, share: Share) -> Value {
         (format!("{child}@file"), own),
     ];
     let children = children.into_iter().filter(|&(_, weight)| weight > 0);
-    json!({ "services": children.map(|(name, weight)| json!({ "name": name, "weight": weight })).collect::<Value>() })
+    json!({
+        "services": children.map(|(name, weight)| json!({
+            "name": name,
+            "weight": weight,
+        })).collect::<Value>(),
+    })
 }
 
 /// Gives a parent that has two children what it needs to choose between them as they do.

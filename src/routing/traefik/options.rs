@@ -138,7 +138,8 @@ pub(super) fn load_balancer(
                 "perch does not know the option {option:?}, so the canaries go without it"
             )),
             (Some(&(_, _, since @ Version(major, minor))), _) if since > version => warn(format!(
-                "the option {option:?} needs --traefik-version {major}.{minor} or later, so the canaries go without it"
+                "the option {option:?} needs --traefik-version {major}.{minor} or later, so the \
+                 canaries go without it"
             )),
             (Some(&(path, kind, _)), _) => match convert(kind, text) {
                 Some(Value::Null) => {}

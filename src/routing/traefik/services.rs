@@ -85,7 +85,8 @@ impl Weighted {
             .collect()
     }
 
-    /// The canary child has the first of these, unless another weighted service has or could have it.
+    /// The canary child has the first of these, unless another weighted service has or could have
+    /// it.
     pub(crate) fn child_names(&self) -> [String; 2] {
         ['-', '_'].map(|joint| format!("{}{joint}canary", self.name))
     }

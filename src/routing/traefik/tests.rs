@@ -72,7 +72,15 @@ fn file(catalog: &Catalog) -> Value {
 }
 
 fn stable_only() -> Value {
-    json!({ "http": { "services": { "web": { "weighted": { "services": [{ "name": "web@consulcatalog", "weight": 1 }] } } } } })
+    json!({
+        "http": {
+            "services": {
+                "web": {
+                    "weighted": { "services": [{ "name": "web@consulcatalog", "weight": 1 }] },
+                },
+            },
+        },
+    })
 }
 
 #[test]
@@ -132,7 +140,10 @@ fn the_canary_child_has_productions_options_and_its_own_port() {
         file(&catalog)["http"]["services"],
         json!({
             "web": { "weighted": {
-                "services": [{ "name": "shop@consulcatalog", "weight": 1 }, { "name": "web-canary@file", "weight": 1 }],
+                "services": [{
+                    "name": "shop@consulcatalog",
+                    "weight": 1,
+                }, { "name": "web-canary@file", "weight": 1 }],
                 "sticky": { "cookie": { "name": "perch_web", "secure": true } },
                 "healthCheck": {},
             } },

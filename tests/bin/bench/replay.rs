@@ -54,7 +54,10 @@ pub fn thousand() {
         let (cluster, name) = (Cluster::start().unwrap(), "web");
         cluster.kill_traefik();
         let job = Job::new(name).on("a").group(|group| {
-            group["Tasks"][0]["Templates"] = json!([{ "EmbeddedTmpl": "x\n".repeat(template / 2 + 1), "DestPath": "local/x" }]);
+            group["Tasks"][0]["Templates"] = json!([{
+                "EmbeddedTmpl": "x\n".repeat(template / 2 + 1),
+                "DestPath": "local/x",
+            }]);
         });
         cluster.nomad.deploy(&job);
         let (id, node) = (

@@ -32,7 +32,9 @@ pub fn split() {
             .consul
             .instances(if version == "v1" { "web" } else { "web-canary" })[0]
             .port;
-        let service = json!({ "loadBalancer": { "servers": [{ "url": format!("http://127.0.0.1:{port}") }] } });
+        let service = json!({
+            "loadBalancer": { "servers": [{ "url": format!("http://127.0.0.1:{port}") }] },
+        });
         let router = json!({ "rule": "Host(`hand.example.test`)", "service": "hand" });
         cluster.sandbox.write(
             "hand.tmp",
@@ -84,8 +86,21 @@ pub fn file() {
             serde_json::from_str(&models[usize::from(canary)].replace("web", &format!("s{n}")))
                 .unwrap();
         service["TaggedAddresses"].take();
-        let check = json!({ "CheckID": format!("{}:1", service["ID"].as_str().unwrap()), "Name": "health", "Status": status, "ServiceID": service["ID"] });
-        cluster.consul.put("catalog/register", json!({ "Node": format!("n{}", n % 100), "Address": "127.0.0.1", "Service": service, "Check": check }));
+        let check = json!({
+            "CheckID": format!("{}:1", service["ID"].as_str().unwrap()),
+            "Name": "health",
+            "Status": status,
+            "ServiceID": service["ID"],
+        });
+        cluster.consul.put(
+            "catalog/register",
+            json!({
+                "Node": format!("n{}", n % 100),
+                "Address": "127.0.0.1",
+                "Service": service,
+                "Check": check,
+            }),
+        );
     };
     let deployment = cluster.nomad.deployment("web")["ID"].take();
     let inode = || fs::metadata(&cluster.traefik.file).unwrap().ino();

@@ -22,7 +22,7 @@ impl Display for Times {
         };
         write!(
             f,
-            "median {:.0} ms, p95 {:.0} ms (n = {})",
+            "median {:.1} ms, p95 {:.1} ms (n = {})",
             at(50),
             at(95),
             sorted.len()

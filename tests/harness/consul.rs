@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, LazyLock};
+use std::sync::{Arc, LazyLock, OnceLock};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
@@ -18,8 +18,9 @@ use crate::http;
 pub struct Consul {
     pub url: String,
     client: Client,
-    /// Slow to build, so it is kept.
-    reader: Arc<ConsulClient>,
+    token: Option<&'static str>,
+    /// Takes a tenth of a second to build, so it is built on first use and kept.
+    reader: Arc<OnceLock<ConsulClient>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -59,20 +60,27 @@ impl Instance {
 
 impl Consul {
     pub(crate) fn new(url: String, client: Client, token: Option<&'static str>) -> Self {
-        let reader = ConsulClient::new(ConsulClientSettings {
-            address: url.clone(),
-            ca_certs: Vec::new(),
-            client_cert: None,
-            client_key: None,
-            token: token.map(str::to_owned),
-            verify: true,
-            version: 1,
-        });
         Self {
             url,
             client,
-            reader: Arc::new(reader.unwrap()),
+            token,
+            reader: Arc::default(),
         }
+    }
+
+    fn reader(&self) -> &ConsulClient {
+        self.reader.get_or_init(|| {
+            let settings = ConsulClientSettings {
+                address: self.url.clone(),
+                ca_certs: Vec::new(),
+                client_cert: None,
+                client_key: None,
+                token: self.token.map(str::to_owned),
+                verify: true,
+                version: 1,
+            };
+            ConsulClient::new(settings).unwrap()
+        })
     }
 
     /// The allocations that the catalog has under `name`, sorted, as the `consulrs` crate sees
@@ -80,7 +88,7 @@ impl Consul {
     pub fn allocations(&self, name: &str) -> Vec<String> {
         static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
         let rows = RUNTIME.block_on(consulrs::catalog::nodes_with_service(
-            &*self.reader,
+            self.reader(),
             name,
             None,
         ));

@@ -43,22 +43,17 @@ pub fn split() {
         )
     };
     let [mut perch, mut reload] = [Times::default(), Times::default()];
-    for (share, version) in [("100", "v2"), ("0", "v1")].repeat(4) {
+    // Traefik's own reload takes anything from 30 to 250 ms, so a few rounds would say nothing.
+    for (share, version) in [("100", "v2"), ("0", "v1")].repeat(20) {
         let answers =
             |name| Route::new(&cluster.traefik.web, name).request().as_deref() == Ok(version);
         // Each change must find Traefik's throttle of 2 s open.
         let rest = || std::thread::sleep(Duration::from_millis(2200));
+        let mut split = cluster.perch("server");
+        split.args(["split", "web", share]);
         rest();
-        let (start, _command) = (
-            Instant::now(),
-            cluster
-                .sandbox
-                .spawn(
-                    "split",
-                    cluster.perch("server").args(["split", "web", share]),
-                )
-                .unwrap(),
-        );
+        let start = Instant::now();
+        let _running = cluster.sandbox.spawn("split", &mut split).unwrap();
         perch.0.push(spin(start, || answers("web")));
         let draft = by_hand(version);
         rest();

@@ -136,8 +136,10 @@ impl Load {
     }
 
     pub fn finish(mut self) -> Tally {
+        let thread = self.thread.take().unwrap();
+        assert!(!thread.is_finished(), "the load ended before its time");
         self.shared.0.store(true, Relaxed);
-        self.thread.take().unwrap().join().unwrap();
+        thread.join().unwrap();
         self.so_far()
     }
 

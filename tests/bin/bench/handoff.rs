@@ -30,7 +30,7 @@ pub fn latency() {
     cluster.kill_traefik();
     let Cluster { nomad, consul, .. } = &cluster;
     let [mut promotions, mut stops] = [(); 2].map(|()| [Times::default(), Times::default()]);
-    for batch in 0..6 {
+    for batch in 0..12 {
         let sides = (0..10).map(|n| {
             (
                 n % 2,

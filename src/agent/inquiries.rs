@@ -11,7 +11,7 @@ use crate::consul::Consul;
 use crate::http::{Error, Index};
 use crate::nomad::Nomad;
 use crate::reconcile::{Answer, Fact, Question};
-use crate::watch::{Backend, Task, follow, insist};
+use crate::watch::{Backend, Backoff, Task, follow, insist};
 
 /// Short reads under way at once, for each of Nomad and Consul.
 const READS: usize = 2;
@@ -29,6 +29,8 @@ pub(super) struct Inquiries {
     /// Answered questions stay here too, so that they are not asked again.
     open: BTreeMap<Question, (Ticket, Task)>,
     issued: u64,
+    /// The latest event about a source. A read of sources from before it is not an answer.
+    heard: Index,
     slots: Arc<Slots>,
 }
 
@@ -48,6 +50,7 @@ impl Inquiries {
         Self {
             open: BTreeMap::new(),
             issued: 0,
+            heard: Index::default(),
             slots: Arc::new(slots),
         }
     }
@@ -64,6 +67,7 @@ impl Inquiries {
                     self.slots.clone(),
                     ticket,
                     question.clone(),
+                    self.heard,
                 );
                 self.open
                     .insert(question.clone(), (ticket, Task::spawn(work)));
@@ -75,6 +79,15 @@ impl Inquiries {
         self.open.retain(|question, _| !outdated(question));
     }
 
+    pub(super) fn hear(&mut self, event: Index) {
+        self.heard = self.heard.max(event);
+    }
+
+    /// Nomad's index goes back when a snapshot is restored.
+    pub(super) fn start_over(&mut self) {
+        self.heard = Index::default();
+    }
+
     pub(super) fn is_current(&self, question: &Question, ticket: Ticket) -> bool {
         self.open
             .get(question)
@@ -82,7 +95,13 @@ impl Inquiries {
     }
 }
 
-async fn inquire(context: Context, slots: Arc<Slots>, ticket: Ticket, question: Question) {
+async fn inquire(
+    context: Context,
+    slots: Arc<Slots>,
+    ticket: Ticket,
+    question: Question,
+    heard: Index,
+) {
     let slots = &slots;
     let read = |index| read(&context.nomad, &context.consul, &question, index);
     let deliver = |answer| context.send(News::Answered(ticket, question.clone(), answer));
@@ -108,12 +127,16 @@ async fn inquire(context: Context, slots: Arc<Slots>, ticket: Ticket, question: 
             let _slot = slots.nomad.acquire().await;
             read(Index::default()).await
         };
-        let (answer, _) = insist(
-            &mut context.line(Backend::Nomad, "read an allocation's details"),
-            once,
-        )
-        .await;
-        deliver(Fact::Known(answer));
+        let mut line = context.line(Backend::Nomad, "read an allocation's details");
+        let mut backoff = Backoff::new();
+        loop {
+            match insist(&mut line, once).await {
+                (Answer::Sources(_), index) if index < heard => {
+                    tokio::time::sleep(backoff.delay()).await;
+                }
+                (answer, _) => return deliver(Fact::Known(answer)),
+            }
+        }
     }
 }
 
@@ -125,10 +148,10 @@ pub(super) async fn read(
     index: Index,
 ) -> Result<(Answer, Index), Error> {
     let answer = match question {
-        Question::Sources(alloc) => nomad
-            .sources(alloc)
-            .await?
-            .map_or(Answer::Gone, Answer::Sources),
+        Question::Sources(alloc) => match nomad.sources(alloc).await? {
+            Some((sources, index)) => return Ok((Answer::Sources(sources), index)),
+            None => Answer::Gone,
+        },
         Question::SourceChecks(alloc) => Answer::SourceChecks(nomad.source_checks(alloc).await?),
         Question::Reread(alloc, _) => match nomad.allocation(alloc).await? {
             Some(allocation) => Answer::Allocation(Box::new(allocation)),

@@ -180,8 +180,8 @@ enum News {
     Listing(Fact<Vec<Allocation>>),
     /// Something on the local Consul agent may have changed.
     Local,
-    /// The sources of the allocation with this ID changed.
-    Sources(String),
+    /// The sources of the allocation with this ID changed, at this index if an event said so.
+    Sources(String, Index),
     /// Events may have been missed, in one namespace or in all.
     Resync(Option<String>),
     /// A back end answers again. Queries that were open meanwhile may hang, or hold a filtered

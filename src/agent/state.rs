@@ -99,10 +99,17 @@ impl State {
             News::Local => self.local_fresh = Instant::now(),
             News::Recovered => {
                 self.watches = Watches::start(&self.context);
+                self.inquiries.start_over();
                 self.forget(|_| true);
             }
-            News::Sources(id) => self.forget_sources(|alloc| alloc.id == id),
-            News::Resync(None) => self.forget_sources(|_| true),
+            News::Sources(id, index) => {
+                self.inquiries.hear(index);
+                self.forget_sources(|alloc| alloc.id == id);
+            }
+            News::Resync(None) => {
+                self.inquiries.start_over();
+                self.forget_sources(|_| true);
+            }
             News::Resync(Some(namespace)) => {
                 self.forget_sources(|alloc| alloc.namespace == namespace)
             }

@@ -8,6 +8,7 @@ use std::time::Duration;
 use reqwest::StatusCode;
 
 use super::{Context, News};
+use crate::http::Index;
 use crate::model::{Allocation, Node, Provider, Settings};
 use crate::watch::{Backend, Task, follow, insist, jittered};
 
@@ -190,8 +191,9 @@ async fn sources(
                 match &previous {
                     Some(previous) => {
                         let new = keys.iter().filter(|(key, _)| !previous.keys.contains(*key));
-                        new.flat_map(|(_, allocs)| allocs)
-                            .for_each(|alloc| context.send(News::Sources(alloc.clone())));
+                        new.flat_map(|(_, allocs)| allocs).for_each(|alloc| {
+                            context.send(News::Sources(alloc.clone(), Index::default()))
+                        });
                     }
                     None => context.send(News::Resync(Some(namespace.clone()))),
                 }
@@ -205,7 +207,9 @@ async fn sources(
                             let here = events
                                 .into_iter()
                                 .filter(|event| event.node == context.node_id);
-                            here.for_each(|event| context.send(News::Sources(event.alloc)));
+                            here.for_each(|event| {
+                                context.send(News::Sources(event.alloc, event.index))
+                            });
                         }
                         Err(error) => break error,
                     }

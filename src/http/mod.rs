@@ -78,8 +78,8 @@ impl Http {
     }
 }
 
-/// The position of a blocking query. The default does not block.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+/// A position in a server's history. A query after the default does not block.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, serde::Deserialize)]
 pub(crate) struct Index(u64);
 
 pub(crate) struct Request<'a> {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::Deserialize;
 
 use super::Nomad;
-use crate::http::{Cause, Error, Reply, null_as_default};
+use crate::http::{Cause, Error, Index, Reply, null_as_default};
 
 /// Nomad sends a heartbeat every 30 s.
 const PATIENCE: Duration = Duration::from_secs(40);
@@ -43,12 +43,12 @@ pub(crate) struct ServiceEvents {
 }
 
 /// A service of this allocation was registered, changed or withdrawn.
-#[derive(Deserialize)]
 pub(crate) struct ServiceEvent {
-    #[serde(rename = "AllocID")]
     pub(crate) alloc: String,
-    #[serde(rename = "NodeID")]
     pub(crate) node: String,
+    /// Nomad sends an event before it commits the change, and possibly from a server that is ahead
+    /// of the leader. A read shows the change only if its index has reached this one.
+    pub(crate) index: Index,
 }
 
 impl ServiceEvents {
@@ -63,23 +63,32 @@ impl ServiceEvents {
         #[derive(Deserialize)]
         #[serde(rename_all = "PascalCase")]
         struct Event {
+            index: Index,
             payload: Payload,
         }
         #[derive(Deserialize)]
         #[serde(rename_all = "PascalCase")]
         struct Payload {
-            service: ServiceEvent,
+            service: Service,
+        }
+        #[derive(Deserialize)]
+        struct Service {
+            #[serde(rename = "AllocID")]
+            alloc: String,
+            #[serde(rename = "NodeID")]
+            node: String,
         }
 
         loop {
             if let Some(end) = self.buffer.iter().position(|&byte| byte == b'\n') {
                 let line: Vec<u8> = self.buffer.drain(..=end).collect();
                 let batch: Batch = self.reply.parse(&line)?;
-                return Ok(batch
-                    .events
-                    .into_iter()
-                    .map(|event| event.payload.service)
-                    .collect());
+                let event = |Event { index, payload }| ServiceEvent {
+                    alloc: payload.service.alloc,
+                    node: payload.service.node,
+                    index,
+                };
+                return Ok(batch.events.into_iter().map(event).collect());
             }
             let chunk = self.reply.chunk(PATIENCE).await?;
             self.buffer

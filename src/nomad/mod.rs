@@ -150,7 +150,11 @@ impl Nomad {
     }
 
     /// `None` proves the allocation gone: this endpoint checks the token's rights before it looks.
-    pub(crate) async fn sources(&self, alloc: &AllocRef) -> Result<Option<Vec<Source>>, Error> {
+    /// The index is that of the last change to any source.
+    pub(crate) async fn sources(
+        &self,
+        alloc: &AllocRef,
+    ) -> Result<Option<(Vec<Source>, Index)>, Error> {
         #[derive(Deserialize)]
         #[serde(rename_all = "PascalCase")]
         struct Wire {
@@ -178,8 +182,8 @@ impl Nomad {
             tags,
         };
         let request = self.read(&alloc.namespace, &["allocation", &alloc.id, "services"]);
-        let found = unless_unknown(request.json::<Vec<Wire>>().await, "alloc")?;
-        Ok(found.map(|sources| sources.into_iter().map(source).collect()))
+        let found = unless_unknown(request.indexed::<Vec<Wire>>().await, "alloc")?;
+        Ok(found.map(|(sources, index)| (sources.into_iter().map(source).collect(), index)))
     }
 
     pub(crate) async fn source_checks(&self, alloc: &AllocRef) -> Result<Vec<SourceCheck>, Error> {

@@ -7,6 +7,7 @@ use harness::load::Load;
 use harness::proxy::{Fault, Proxy};
 use harness::sandbox::Signal;
 use harness::{wait_for, wait_until};
+use reqwest::Method;
 use serde_json::json;
 
 use crate::run::Run;
@@ -90,10 +91,14 @@ fn nomad_and_consul_restart_and_entries_are_tampered_with() {
     };
 
     for part in ["nomad-server", "nomad-a"] {
-        let recoveries = || stage.logged("can list the node's allocations again").len();
-        let before = recoveries();
         stage.restart(part).unwrap();
-        wait_until("the agent to notice", || recoveries() > before);
+        wait_until("a leader, seen from the node", || {
+            stage.nomad_on("a").call(Method::GET, "jobs", None).is_ok()
+        });
+        // A client may hide a short outage from the agent, so only a new instance shows it back.
+        let witness = format!("after-{part}");
+        stage.nomad.deploy(&Job::new(&witness).on("a"));
+        stage.await_entries(&witness, &stage.nomad.live(&witness));
         restored();
     }
 
@@ -180,6 +185,19 @@ fn a_disconnected_node_comes_back() {
             .group(|group| group["Disconnect"] = json!({ "LostAfter": patience })),
         "unknown",
     );
+}
+
+#[test]
+fn an_event_that_is_ahead_of_nomads_state_is_not_lost() {
+    let stage = Stage::private("web");
+    let proxy = Proxy::to(&stage.nomad_on("a").url);
+    proxy.set(Fault::StaleRegistry);
+    stage.launch_perch_agent("a", &["--nomad-addr", &proxy.url]);
+    stage.nomad.deploy(&stage.job().on("a"));
+    assert_eq!(stage.consul.instances("web"), []);
+
+    proxy.set(Fault::None);
+    stage.await_exactly(1, 0);
 }
 
 #[test]

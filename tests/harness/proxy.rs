@@ -1,6 +1,6 @@
 //! A proxy for the faults that a real server will not produce on request.
 
-use tokio::io::{AsyncReadExt, AsyncWriteExt, copy_bidirectional};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::runtime::Runtime;
 use tokio::sync::watch;
@@ -14,6 +14,14 @@ pub enum Fault {
     Status(u16),
     /// Answers with a body that never ends.
     Flood,
+    /// Nomad's events get through, but reads of its registry show it as it was at the start.
+    StaleRegistry,
+}
+
+impl Fault {
+    fn lets_through(self) -> bool {
+        matches!(self, Self::None | Self::StaleRegistry)
+    }
 }
 
 pub struct Proxy {
@@ -51,11 +59,11 @@ async fn serve(
     mut faults: watch::Receiver<Fault>,
 ) -> std::io::Result<()> {
     let mut fault = *faults.borrow_and_update();
-    if fault == Fault::None {
-        let mut server = TcpStream::connect(target).await?;
+    if fault.lets_through() {
+        let (mut server, mut watched) = (TcpStream::connect(target).await?, faults.clone());
         tokio::select! {
-            copied = copy_bidirectional(&mut client, &mut server) => return copied.map(drop),
-            _ = faults.changed() => fault = *faults.borrow(),
+            relayed = relay(&mut client, &mut server, &faults) => return relayed,
+            Ok(next) = watched.wait_for(|fault| !fault.lets_through()) => fault = *next,
         }
         if fault != Fault::Hang {
             return Ok(());
@@ -79,6 +87,39 @@ async fn serve(
             }
             Ok(())
         }
-        Fault::Hang | Fault::None => std::future::pending().await,
+        Fault::Hang | Fault::None | Fault::StaleRegistry => std::future::pending().await,
+    }
+}
+
+async fn relay(
+    client: &mut TcpStream,
+    server: &mut TcpStream,
+    faults: &watch::Receiver<Fault>,
+) -> std::io::Result<()> {
+    const EMPTY: &[u8] = b"HTTP/1.1 200 OK\r\nX-Nomad-Index: 1\r\nContent-Length: 2\r\n\r\n[]";
+    let reads_registry = |request: &[u8]| {
+        let request = String::from_utf8_lossy(request);
+        // The agent's beat asks for an allocation that does not exist.
+        request.starts_with("GET /v1/allocation/")
+            && request.contains("/services")
+            && !request.contains("/00000000-0000")
+    };
+    let (mut request, mut reply) = (Vec::with_capacity(8192), Vec::with_capacity(8192));
+    loop {
+        tokio::select! {
+            read = client.read_buf(&mut request) => match read? {
+                0 => return Ok(()),
+                _ if *faults.borrow() == Fault::StaleRegistry && reads_registry(&request) => {
+                    client.write_all(EMPTY).await?;
+                }
+                _ => server.write_all(&request).await?,
+            },
+            read = server.read_buf(&mut reply) => match read? {
+                0 => return Ok(()),
+                _ => client.write_all(&reply).await?,
+            },
+        }
+        request.clear();
+        reply.clear();
     }
 }

@@ -184,8 +184,7 @@ enum News {
     Sources(String, Index),
     /// Events may have been missed, in one namespace or in all.
     Resync(Option<String>),
-    /// A back end answers again. Queries that were open meanwhile may hang, or hold a filtered
-    /// list.
+    /// A back end answers again. Queries open meanwhile may hang, or hold a filtered list.
     Recovered,
     Answered(Ticket, Question, Fact<Answer>),
 }

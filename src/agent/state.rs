@@ -214,8 +214,7 @@ impl State {
         }));
     }
 
-    /// Logs each problem and wait once. A plan that lacks answers may overlook some that still
-    /// hold.
+    /// Logs each problem and wait once. A plan that lacks answers may miss some that still hold.
     fn narrate(&mut self, plan: &Plan, complete: bool) {
         for Problem {
             job,

@@ -1,5 +1,4 @@
-//! The parts of a job on the wire that concern services and rollouts. Everything else is skipped
-//! unread.
+//! The parts of a job on the wire that concern services and rollouts. The rest is skipped unread.
 
 use std::collections::BTreeMap;
 use std::time::Duration;

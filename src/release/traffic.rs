@@ -160,8 +160,7 @@ impl Traffic {
                             applied.share
                         )
                     }
-                    // At 0% the weights are the same with a canary as without, but previews are
-                    // not.
+                    // At 0% a canary changes no weight, but it does change previews.
                     Some(applied) if applied.used && applied.has_canaries != has_canaries => {
                         bail!(
                             "Traefik has not caught up with the canaries of {name}; check that \

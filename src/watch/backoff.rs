@@ -1,7 +1,6 @@
 //! Delays between attempts.
 //!
-//! This is the only user of the `backoff` crate, which is no longer maintained
-//! (RUSTSEC-2025-0012).
+//! Only this module uses the `backoff` crate, which is no longer maintained (RUSTSEC-2025-0012).
 
 use std::time::Duration;
 

@@ -1,5 +1,4 @@
-//! What every loop needs: blocking queries that outlast failures, and tasks that end with their
-//! owner.
+//! What every loop needs: blocking queries that outlast failures, and tasks that end when dropped.
 
 mod backoff;
 mod outage;

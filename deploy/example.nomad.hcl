@@ -20,9 +20,9 @@ job "web" {
   group "app" {
     count = 2
 
-    # Must outlast the load balancer's reload: 5s for Traefik with `watch` or for Fabio, 20s for
+    # Must outlast the load balancer's reload: 10s for Traefik with `watch` or for Fabio, 20s for
     # Traefik's default polling.
-    shutdown_delay = "5s"
+    shutdown_delay = "10s"
 
     update {
       canary           = 1

@@ -24,7 +24,7 @@ variable "consul_addr" {
 
 job "web" {
   group "app" {
-    shutdown_delay = "5s"
+    shutdown_delay = "10s"
 
     update {
       canary           = 1

@@ -132,7 +132,7 @@ fn timing(job: &Job, group: &Group, service: &ServiceSpec) -> Vec<String> {
         };
         causes.push(format!(
             "{has}, so load balancers still send requests to instances that have stopped; give \
-             the group 5s, or 20s if Traefik polls"
+             the group 10s, or 20s if Traefik polls"
         ));
     }
     let interval = service

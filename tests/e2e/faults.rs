@@ -117,11 +117,8 @@ fn nomad_and_consul_restart_and_entries_are_tampered_with() {
     restored();
 
     for keep_data in [true, false] {
-        let outages = || {
-            stage
-                .logged("cannot read the local Consul agent; retrying")
-                .len()
-        };
+        let count = |message| stage.logged(message).len();
+        let outages = || count("cannot read the local Consul agent; retrying");
         let before = outages();
         stage.kill("consul-a");
         wait_until("the agent to notice", || outages() > before);
@@ -129,6 +126,9 @@ fn nomad_and_consul_restart_and_entries_are_tampered_with() {
             std::fs::remove_dir_all(stage.sandbox.dir().join("consul-a")).unwrap();
         }
         stage.restart("consul-a").unwrap();
+        wait_until("the outage to end", || {
+            count("can read the local Consul agent again") == outages()
+        });
         wait_until("the local entry", || {
             consul
                 .try_get("agent/checks")

@@ -137,7 +137,7 @@ fn promote_from(stage: &Stage, route: &Route, shares: &[&str], shutdown_delay: u
 #[test]
 fn promotion_from_any_share_loses_no_request_behind_traefik() {
     let stage = Stage::shared("from-share");
-    promote_from(&stage, &stage.route(), &["0", "10", "100"], 5);
+    promote_from(&stage, &stage.route(), &["0", "10", "100"], 10);
 }
 
 #[test]
@@ -155,7 +155,7 @@ fn promotion_from_any_share_loses_no_request_behind_fabio() {
         &stage,
         &Route::new(stage.fabio(), "web"),
         &["0", "10", "100"],
-        5,
+        10,
     );
 }
 

@@ -28,7 +28,7 @@ fn assert_true_count(stage: &Stage, count: u64) {
 
 fn never_falls_below(stage: &Stage, count: u64, canaries: u64) {
     // A promotion keeps the count only for as long as the old instance may be held.
-    let job = job(stage, count, canaries).shutdown_delay(if canaries > 0 { 5 } else { 1 });
+    let job = job(stage, count, canaries).shutdown_delay(if canaries > 0 { 10 } else { 1 });
     stage
         .deploy(&job, &["--surge", "1"])
         .exits(0)

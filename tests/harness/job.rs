@@ -22,7 +22,7 @@ impl Job {
         self.0["TaskGroups"].as_array_mut().unwrap().push(json!({
             "Name": name,
             "Count": 1,
-            "ShutdownDelay": 5 * SECOND,
+            "ShutdownDelay": 10 * SECOND,
             "Update": { "Canary": 1, "MaxParallel": 1, "MinHealthyTime": SECOND },
             "EphemeralDisk": { "SizeMB": 10 },
             // Replaces Nomad's own constraint, which asks for a newer Consul.

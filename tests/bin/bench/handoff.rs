@@ -13,7 +13,7 @@ use crate::stats::{Times, row};
 
 /// With `canary_tags` as Traefik's manual has them, and `live` among the tags after promotion.
 fn job(name: &str, perch: bool) -> Job {
-    let job = Job::new(name).tag("live");
+    let job = Job::new(name).tag("live").shutdown_delay(5);
     let canary = router(&format!("{name}-canary"));
     match perch {
         true => job.canary_tags(&[&canary]),

@@ -143,7 +143,16 @@ impl Cluster {
         for (index, client) in (0..).zip(clients) {
             // Nomad looks for Consul as it starts, and after that only every 15 s.
             let own_checks = format!("{}/v1/health/node/{}", url(client.consul_http), client.name);
-            self.ready(&format!("consul-{}", client.name), &own_checks, lists_one)?;
+            let name = format!("consul-{}", client.name);
+            match self.ready(&name, &own_checks, lists_one) {
+                // With ACLs, Consul 1.7.3 starts this routine just before it creates the list of
+                // servers that the routine reads, and crashes when it loses that race.
+                Err(_) if self.sandbox.log(&name).contains("monitorACLMode") => {
+                    self.restart(&name)?;
+                    self.ready(&name, &own_checks, lists_one)?
+                }
+                started => started?,
+            };
             launch_nomad(
                 client,
                 client.nomad_client(sandbox.dir(), server, self.ports.dynamic(index)),

@@ -13,12 +13,12 @@ use crate::model::{
 };
 use crate::nomad::Nomad;
 use crate::reconcile::{Config, Fact, View};
-use crate::routing::Prefixes;
+use crate::routing::Routers;
 
 pub(crate) struct Inspector {
     pub(crate) nomad: Nomad,
     pub(crate) consul: Consul,
-    pub(crate) prefixes: Prefixes,
+    pub(crate) routers: Routers,
 }
 
 pub(crate) enum Subject {
@@ -71,7 +71,7 @@ impl Inspector {
                     bail!("neither Nomad nor Consul answers\n  {nomad}\n  {consul}")
                 }
             };
-            let status = diagnose::status(&job, nomad.as_ref(), consul.as_ref(), &self.prefixes);
+            let status = diagnose::status(&job, nomad.as_ref(), consul.as_ref(), &self.routers);
             if status.instances.is_empty() && nomad.is_some() {
                 ensure!(
                     self.nomad.has_job(&job).await?,
@@ -218,7 +218,7 @@ impl Inspector {
             view.list(Fact::Known(allocs));
             let config = Config {
                 scope: agent.scope.clone().unwrap_or_else(Scope::all),
-                prefixes: self.prefixes.clone(),
+                routers: self.routers.clone(),
                 only: None,
             };
             if let Some(plan) = consider(&self.nomad, &self.consul, &config, &mut view).await? {

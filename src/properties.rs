@@ -5,7 +5,7 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use crate::model::{BadSetting, Meta, Provider, Settings, Share, Split, StoredSplit, template};
-use crate::routing::Prefixes;
+use crate::routing::Routers;
 
 fn setting() -> impl Strategy<Value = (String, String)> {
     let key = "perch(_name|_canary_name|_instances|_grace|_share|_preview_header|_x)?";
@@ -82,20 +82,20 @@ proptest! {
         canary in vec(tag(), 0..6),
         production in vec(tag(), 0..6),
     ) {
-        let prefixes = Prefixes::default();
-        let guard = |tags| prefixes.guard("web-canary", tags, [("web", &production[..])]);
+        let routers = Routers::default();
+        let guard = |tags| routers.guard("web-canary", tags, [("web", &production[..])]);
         let tags = guard(canary.clone()).tags;
-        prop_assert!(tags.iter().all(|tag| canary.contains(tag) || *tag == prefixes.traefik_off()));
-        let redefined = prefixes.redefinitions(("web", &production), ("web-canary", &tags));
+        prop_assert!(tags.iter().all(|tag| canary.contains(tag) || *tag == routers.traefik_off()));
+        let redefined = routers.redefinitions(("web", &production), ("web-canary", &tags));
         prop_assert_eq!(redefined, Vec::<String>::new());
         prop_assert_eq!(guard(tags.clone()).tags, tags);
     }
 
     #[test]
     fn thawed_tags_make_routes_that_fabio_can_parse(tags in vec(tag(), 0..6)) {
-        let prefixes = Prefixes::default();
-        let tags = prefixes.thaw(tags).tags;
-        for route in prefixes.fabio_routes(&tags) {
+        let routers = Routers::default();
+        let tags = routers.thaw(tags).tags;
+        for route in routers.fabio_routes(&tags) {
             prop_assert!(!tags.concat().contains('"'), "{tags:?}");
             prop_assert!(!route.tag().ends_with("weight=x"), "{tags:?}");
         }

@@ -104,7 +104,7 @@ fn registration(context: &Context) -> Registration {
         &context.node_id,
         alloc,
         &config.scope,
-        config.prefixes.traefik_off(),
+        config.routers.traefik_off(),
     );
     entry.sign(context.consul.credential().as_deref());
     entry

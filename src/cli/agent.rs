@@ -35,7 +35,7 @@ pub(super) struct Args {
     dry_run: bool,
 
     #[command(flatten)]
-    prefixes: PrefixArgs,
+    routers: PrefixArgs,
     #[command(flatten)]
     daemon: DaemonArgs,
     #[command(flatten)]
@@ -64,7 +64,7 @@ impl Args {
             config: Config {
                 scope: Scope(grants),
                 only,
-                prefixes: self.prefixes.prefixes(),
+                routers: self.routers.routers(),
             },
         };
         if self.dry_run {

@@ -6,7 +6,7 @@ use clap::builder::NonEmptyStringValueParser;
 
 use crate::model::JobRef;
 use crate::release::{Drain, Traffic};
-use crate::routing::Prefixes;
+use crate::routing::Routers;
 use crate::traefik::Traefik;
 
 #[derive(clap::Args)]
@@ -67,7 +67,7 @@ pub(super) struct PrefixArgs {
     #[arg(
         long,
         value_name = "PREFIX",
-        default_value_t = Prefixes::default().traefik,
+        default_value_t = Routers::default().traefik,
         value_parser = NonEmptyStringValueParser::new()
     )]
     traefik_prefix: String,
@@ -76,15 +76,15 @@ pub(super) struct PrefixArgs {
     #[arg(
         long,
         value_name = "PREFIX",
-        default_value_t = Prefixes::default().fabio,
+        default_value_t = Routers::default().fabio,
         value_parser = NonEmptyStringValueParser::new()
     )]
     fabio_prefix: String,
 }
 
 impl PrefixArgs {
-    pub(super) fn prefixes(&self) -> Prefixes {
-        Prefixes {
+    pub(super) fn routers(&self) -> Routers {
+        Routers {
             traefik: self.traefik_prefix.clone(),
             fabio: self.fabio_prefix.clone(),
         }
@@ -99,7 +99,7 @@ pub(super) struct TrafficArgs {
     traefik_api: Option<String>,
 
     #[command(flatten)]
-    prefixes: PrefixArgs,
+    routers: PrefixArgs,
     #[command(flatten)]
     consul: super::connection::ConsulArgs,
 }
@@ -108,7 +108,7 @@ impl TrafficArgs {
     pub(super) fn connect(&self) -> anyhow::Result<Traffic> {
         Ok(Traffic {
             consul: self.consul.connect()?,
-            prefixes: self.prefixes.prefixes(),
+            routers: self.routers.routers(),
             traefik: self.traefik_api.as_deref().map(Traefik::new).transpose()?,
         })
     }

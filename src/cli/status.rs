@@ -35,7 +35,7 @@ pub(super) struct Args {
     #[command(flatten)]
     pub(super) format: Format,
     #[command(flatten)]
-    prefixes: PrefixArgs,
+    routers: PrefixArgs,
     #[command(flatten)]
     nomad: NomadArgs,
     #[command(flatten)]
@@ -47,7 +47,7 @@ impl Args {
         let inspector = Inspector {
             nomad: self.nomad.connect()?,
             consul: self.consul.connect()?,
-            prefixes: self.prefixes.prefixes(),
+            routers: self.routers.routers(),
         };
         let subject = match (self.job, self.service) {
             (Some(job), _) => Subject::Job(job.trim().to_owned()),

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use super::connection::ConsulArgs;
 use super::daemon::DaemonArgs;
 use super::output::Report;
-use crate::routing::Prefixes;
+use crate::routing::Routers;
 use crate::routing::traefik::{Dialect, Version};
 use crate::weighted::{self, Out};
 
@@ -23,7 +23,7 @@ pub(super) struct Args {
     traefik_version: Version,
 
     /// The prefix of Traefik's tags
-    #[arg(long, value_name = "PREFIX", default_value_t = Prefixes::default().traefik)]
+    #[arg(long, value_name = "PREFIX", default_value_t = Routers::default().traefik)]
     traefik_prefix: String,
 
     #[command(flatten)]

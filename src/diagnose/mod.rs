@@ -1,6 +1,7 @@
 //! What `perch check` and `perch status` find.
 
 mod check;
+mod hazards;
 mod link;
 mod rehearsal;
 mod status;

@@ -104,7 +104,7 @@ pub(super) fn rehearse(
                 group: group.name.clone(),
                 service: action.owner.service,
                 role: action.owner.role,
-                routes: config.prefixes.describe(&model.tags),
+                routes: config.routers.describe(&model.tags),
                 routed_by: if canary {
                     Vec::new()
                 } else {
@@ -113,7 +113,7 @@ pub(super) fn rehearse(
                         model: &model,
                         canaries: None,
                     }
-                    .routed_by(&config.prefixes)
+                    .routed_by(&config.routers)
                 },
                 name: action.name,
                 slot: action.owner.slot,

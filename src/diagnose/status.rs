@@ -10,7 +10,7 @@ use crate::model::{
     Settings, Share, StoredSplit, host_port,
 };
 use crate::reconcile::Absence;
-use crate::routing::{Catalog, Pool, Prefixes};
+use crate::routing::{Catalog, Pool, Routers};
 
 #[derive(Default)]
 pub(crate) struct NomadSide {
@@ -77,7 +77,7 @@ pub(crate) fn status(
     job: &JobRef,
     nomad: Option<&NomadSide>,
     consul: Option<&ConsulSide>,
-    prefixes: &Prefixes,
+    routers: &Routers,
 ) -> JobStatus {
     let all = consul
         .into_iter()
@@ -124,7 +124,7 @@ pub(crate) fn status(
         Pool::all(&consul.catalog)
             .into_iter()
             .filter(own)
-            .map(|pool| service(&pool, &consul.split, prefixes))
+            .map(|pool| service(&pool, &consul.split, routers))
     });
     JobStatus {
         job: job.id.clone(),
@@ -143,8 +143,8 @@ pub(crate) fn status(
     }
 }
 
-fn service(pool: &Pool, split: &StoredSplit, prefixes: &Prefixes) -> ServiceRow {
-    let routed_by = pool.routed_by(prefixes);
+fn service(pool: &Pool, split: &StoredSplit, routers: &Routers) -> ServiceRow {
+    let routed_by = pool.routed_by(routers);
     ServiceRow {
         name: pool.name.to_owned(),
         requested_share: pool
@@ -153,7 +153,7 @@ fn service(pool: &Pool, split: &StoredSplit, prefixes: &Prefixes) -> ServiceRow 
             .and_then(|canaries| split.share_of(&canaries.candidacy).ok()),
         effective_share: match routed_by[..] {
             [] => Some(Share::NONE),
-            ["Fabio"] => Some(pool.fabio_share(prefixes)),
+            ["Fabio"] => Some(pool.fabio_share(routers)),
             _ => pool.effective_share(split).ok(),
         },
         routed_by,

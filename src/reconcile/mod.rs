@@ -21,7 +21,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use crate::model::{AllocRef, Instance, Owner, Presence, Scope};
-use crate::routing::Prefixes;
+use crate::routing::Routers;
 use pass::Pass;
 pub(crate) use plan::{Absence, Action, Plan, Problem, Reason, Wait, Write};
 pub(crate) use view::{Answer, Fact, Question, View};
@@ -31,7 +31,7 @@ const SIDECAR_WATCH: Duration = Duration::from_secs(2);
 #[derive(Clone, Debug)]
 pub(crate) struct Config {
     pub(crate) scope: Scope,
-    pub(crate) prefixes: Prefixes,
+    pub(crate) routers: Routers,
     /// Set for a sidecar.
     pub(crate) only: Option<AllocRef>,
 }

@@ -85,7 +85,7 @@ impl Pass<'_> {
             tags.extend(routes);
             meta.extend(candidacy.to_meta());
         }
-        let tags = self.accept(subject, self.config.prefixes.thaw(tags));
+        let tags = self.accept(subject, self.config.routers.thaw(tags));
         meta.extend(owner.to_meta());
         meta.insert(Registration::CHECKS_KEY.into(), digest(&checks));
         Ok(Fact::Known(Registration {
@@ -148,16 +148,16 @@ impl Pass<'_> {
             owner,
             ..
         } = subject;
-        let prefixes = &self.config.prefixes;
+        let routers = &self.config.routers;
         let Fact::Known(tags) = source::tags(*vars, source, owner.role)? else {
             return Ok(Fact::Unknown);
         };
-        let tags = prefixes.copy(&tags, subject.source_is_routed(name));
+        let tags = routers.copy(&tags, subject.source_is_routed(name));
         let guarded = match owner.role {
             Role::Stable => return Ok(Fact::Known(tags)),
             Role::Canary if owner.instances == Instances::All => self.beside_promoted(name, tags),
             Role::Canary if vars.service.canary_tags.is_empty() => {
-                return Ok(Fact::Known(prefixes.unrouted(tags)));
+                return Ok(Fact::Known(routers.unrouted(tags)));
             }
             Role::Canary => self.apart_from_production(subject, name, tags),
         };
@@ -189,7 +189,7 @@ impl Pass<'_> {
         };
         let servers = self
             .config
-            .prefixes
+            .routers
             .servers(&self.tags_once_promoted(subject, stable));
         if servers.len() > MAX_META_VALUE {
             return Err(BadSetting(
@@ -215,18 +215,18 @@ impl Pass<'_> {
             _ => vars.service.tags.iter().map(expand).collect(),
         };
         self.config
-            .prefixes
+            .routers
             .copy(&tags, subject.source_is_routed(stable))
     }
 
     fn beside_promoted(&mut self, name: &ServiceName, tags: Vec<String>) -> Fact<Guarded> {
-        let prefixes = &self.config.prefixes;
+        let routers = &self.config.routers;
         let Fact::Known(peers) = self.peers(name.as_str()) else {
             return Fact::Unknown;
         };
         let promoted = peers.iter().find(|peer| peer.has_role(Role::Stable));
         Fact::Known(match promoted {
-            Some(peer) => prefixes.conform(tags, &peer.tags),
+            Some(peer) => routers.conform(tags, &peer.tags),
             None => Guarded {
                 tags,
                 ..Guarded::default()
@@ -241,7 +241,7 @@ impl Pass<'_> {
         name: &ServiceName,
         tags: Vec<String>,
     ) -> Fact<Guarded> {
-        let prefixes = &self.config.prefixes;
+        let routers = &self.config.routers;
         let Fact::Known(Answer::Catalog(catalog)) = self.ask(Question::Catalog) else {
             return Fact::Unknown;
         };
@@ -259,6 +259,6 @@ impl Pass<'_> {
                     .as_ref()
                     .map(|(stable, tags)| (*stable, tags.as_slice())),
             );
-        Fact::Known(prefixes.guard(name.as_str(), tags, production))
+        Fact::Known(routers.guard(name.as_str(), tags, production))
     }
 }

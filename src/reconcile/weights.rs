@@ -18,7 +18,7 @@ impl Pass<'_> {
         checks: &[Check],
     ) -> Fact<Vec<String>> {
         let Subject { vars, owner, .. } = subject;
-        let prefixes = &self.config.prefixes;
+        let routers = &self.config.routers;
         let (split, promoted) = (
             self.ask(Question::Split(owner.job.clone())),
             self.peers(&candidacy.stable_name),
@@ -39,12 +39,12 @@ impl Pass<'_> {
             .min_by_key(|peer| peer.health());
         let routes: Vec<_> = model
             .into_iter()
-            .flat_map(|peer| prefixes.fabio_routes(&peer.tags))
+            .flat_map(|peer| routers.fabio_routes(&peer.tags))
             .collect();
         let entry = self.local.get(owner.entry_id(name).as_str());
         let present: Vec<_> = entry
             .into_iter()
-            .flat_map(|entry| prefixes.fabio_routes(&entry.tags))
+            .flat_map(|entry| routers.fabio_routes(&entry.tags))
             .filter(|own| routes.iter().any(|route| route.pool() == own.pool()))
             .map(|own| own.tag().to_owned())
             .collect();
@@ -76,7 +76,7 @@ impl Pass<'_> {
         let passing = 1 + others.count();
         let wanted: Vec<_> = routes
             .iter()
-            .map(|route| route.weighted(&prefixes.fabio, share, passing))
+            .map(|route| route.weighted(&routers.fabio, share, passing))
             .collect();
 
         let interval = checks

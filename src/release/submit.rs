@@ -60,7 +60,7 @@ pub(crate) async fn review(
             running,
             agents,
             names,
-            prefixes: traffic.prefixes.clone(),
+            routers: traffic.routers.clone(),
             surging,
         })
     };

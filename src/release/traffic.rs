@@ -10,14 +10,14 @@ use crate::consul::Consul;
 use crate::http::Index;
 use crate::model::{JobRef, Placement, Share, Split, StoredSplit};
 use crate::routing::traefik::Weighted;
-use crate::routing::{Catalog, Pool, Prefixes};
+use crate::routing::{Catalog, Pool, Routers};
 use crate::traefik::Traefik;
 
 const POLL: Duration = Duration::from_millis(20);
 
 pub(crate) struct Traffic {
     pub(crate) consul: Consul,
-    pub(crate) prefixes: Prefixes,
+    pub(crate) routers: Routers,
     pub(crate) traefik: Option<Traefik>,
 }
 
@@ -47,13 +47,13 @@ impl Traffic {
     pub(crate) async fn services(&self, catalog: &Catalog) -> anyhow::Result<Vec<Service>> {
         let mut services = Vec::new();
         for pool in Pool::all(catalog) {
-            let mut routed_by = pool.routed_by(&self.prefixes);
+            let mut routed_by = pool.routed_by(&self.routers);
             if let Some(traefik) = self
                 .traefik
                 .as_ref()
                 .filter(|_| !routed_by.contains(&"Traefik"))
             {
-                for weighted in Weighted::of(&pool, &self.prefixes.traefik) {
+                for weighted in Weighted::of(&pool, &self.routers.traefik) {
                     if traefik
                         .applied(&weighted)
                         .await?
@@ -136,8 +136,8 @@ impl Traffic {
                 pool.effective_share(stored)
                     .map_err(|why| anyhow!("{why}"))?,
             );
-            let weights = pool.fabio_share(&self.prefixes);
-            if pool.is_routed_by_fabio(&self.prefixes) && weights != wanted {
+            let weights = pool.fabio_share(&self.routers);
+            if pool.is_routed_by_fabio(&self.routers) && weights != wanted {
                 bail!(
                     "the Fabio weights of {name} add up to {weights}%; check the agents on the \
                      canaries' nodes"
@@ -151,7 +151,7 @@ impl Traffic {
                 .iter()
                 .filter(|canaries| !stored.withdraws(&canaries.candidacy.deployment));
             let has_canaries = canaries.any(|canaries| canaries.passing().next().is_some());
-            for weighted in Weighted::of(&pool, &self.prefixes.traefik) {
+            for weighted in Weighted::of(&pool, &self.routers.traefik) {
                 match traefik.applied(&weighted).await? {
                     Some(applied) if applied.used && applied.share != wanted => {
                         bail!(

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use super::Prefixes;
+use super::Routers;
 use super::traefik::{Kind, Labels};
 
-impl Prefixes {
+impl Routers {
     pub(crate) fn describe(&self, tags: &[String]) -> Vec<String> {
         let labels = Labels::explicit(tags, &self.traefik);
         let rules = labels

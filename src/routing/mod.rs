@@ -7,4 +7,4 @@ mod tags;
 pub(crate) mod traefik;
 
 pub(crate) use pool::{Catalog, Pool};
-pub(crate) use tags::{Guarded, Prefixes};
+pub(crate) use tags::{Guarded, Routers};

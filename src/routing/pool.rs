@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::Prefixes;
+use super::Routers;
 use super::traefik::Weighted;
 use crate::model::{Candidacy, Instance, JobRef, Owner, Role, Share, StoredSplit};
 
@@ -80,13 +80,13 @@ impl<'a> Pool<'a> {
     }
 
     /// The load balancers that its tags ask to route by share.
-    pub(crate) fn routed_by(&self, prefixes: &Prefixes) -> Vec<&'static str> {
-        let traefik = Weighted::of(self, &prefixes.traefik)
+    pub(crate) fn routed_by(&self, routers: &Routers) -> Vec<&'static str> {
+        let traefik = Weighted::of(self, &routers.traefik)
             .iter()
             .any(Weighted::is_routed);
         let balancers = [
             ("Traefik", traefik),
-            ("Fabio", self.is_routed_by_fabio(prefixes)),
+            ("Fabio", self.is_routed_by_fabio(routers)),
         ];
         balancers
             .into_iter()
@@ -94,17 +94,17 @@ impl<'a> Pool<'a> {
             .collect()
     }
 
-    pub(crate) fn is_routed_by_fabio(&self, prefixes: &Prefixes) -> bool {
-        prefixes.fabio_routes(&self.model.tags).next().is_some()
+    pub(crate) fn is_routed_by_fabio(&self, routers: &Routers) -> bool {
+        routers.fabio_routes(&self.model.tags).next().is_some()
     }
 
     /// The share that the passing canaries' Fabio weights add up to.
-    pub(crate) fn fabio_share(&self, prefixes: &Prefixes) -> Share {
-        let Some(route) = prefixes.fabio_routes(&self.model.tags).next() else {
+    pub(crate) fn fabio_share(&self, routers: &Routers) -> Share {
+        let Some(route) = routers.fabio_routes(&self.model.tags).next() else {
             return Share::NONE;
         };
         let passing = self.canaries.iter().flat_map(Canaries::passing);
-        let routes = passing.flat_map(|canary| prefixes.fabio_routes(&canary.tags));
+        let routes = passing.flat_map(|canary| routers.fabio_routes(&canary.tags));
         let weights = routes
             .filter(|own| own.pool() == route.pool())
             .filter_map(|own| own.weight());

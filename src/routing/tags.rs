@@ -10,12 +10,12 @@ const OWN: &str = "perch:";
 
 /// How the load balancers recognise their tags.
 #[derive(Clone, Debug)]
-pub(crate) struct Prefixes {
+pub(crate) struct Routers {
     pub(crate) traefik: String,
     pub(crate) fabio: String,
 }
 
-impl Default for Prefixes {
+impl Default for Routers {
     fn default() -> Self {
         Self {
             traefik: "traefik".into(),
@@ -31,7 +31,7 @@ pub(crate) struct Guarded {
     pub(crate) warnings: BTreeSet<String>,
 }
 
-impl Prefixes {
+impl Routers {
     pub(crate) fn routes(&self, tag: &str) -> bool {
         self.is_traefik(tag) || Route::parse(tag, &self.fabio).is_some()
     }
@@ -221,7 +221,7 @@ mod tests {
     fn guard(tags: &[&str]) -> Guarded {
         let web = list(&[RULE, AUTH, "urlprefix-Web.test/"]);
         let production = [("web", &web[..]), ("api", &[])];
-        Prefixes::default().guard("web-canary", list(tags), production)
+        Routers::default().guard("web-canary", list(tags), production)
     }
 
     #[test]
@@ -272,7 +272,7 @@ mod tests {
 
     #[test]
     fn a_routed_source_keeps_its_routes_to_itself() {
-        let copy = |tags, routed| Prefixes::default().copy(&list(tags), routed);
+        let copy = |tags, routed| Routers::default().copy(&list(tags), routed);
         let marked = format!("perch:{OWN_RULE}");
         assert_eq!(copy(&["x", RULE, "urlprefix-/"], true), ["x", OFF]);
         let tags = [RULE, &marked];
@@ -284,7 +284,7 @@ mod tests {
     fn a_canary_under_the_stable_name_takes_its_traefik_tags_but_not_its_port() {
         let port = |port| format!("traefik.http.services.web.loadbalancer.server.port={port}");
         let promoted = list(&[RULE, &port(1), "old"]);
-        let guarded = Prefixes::default().conform(list(&[OFF, &port(2), "new"]), &promoted);
+        let guarded = Routers::default().conform(list(&[OFF, &port(2), "new"]), &promoted);
         assert_eq!(guarded.tags, [&port(2), "new", RULE]);
         assert_eq!(guarded.warnings.len(), 1);
     }

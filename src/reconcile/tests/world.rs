@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use crate::model::*;
 use crate::reconcile::*;
-use crate::routing::Prefixes;
+use crate::routing::Routers;
 
 pub(super) const SECOND: Duration = Duration::from_secs(1);
 
@@ -330,7 +330,7 @@ impl Agent {
         });
         let config = Config {
             scope: Scope(vec!["default".parse().unwrap()]),
-            prefixes: Prefixes::default(),
+            routers: Routers::default(),
             only: None,
         };
         Self {

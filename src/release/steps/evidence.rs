@@ -13,7 +13,7 @@ use super::scrapes::Scrapes;
 use crate::judge::{Comparison, Finding, Sample, Vitals, Watch};
 use crate::model::{Instance, Job, Placement, Role, host_port};
 use crate::routing::traefik::Weighted;
-use crate::routing::{Catalog, Pool, Prefixes};
+use crate::routing::{Catalog, Pool, Routers};
 
 /// One line of a step's table.
 #[derive(Clone, Serialize)]
@@ -60,7 +60,7 @@ impl<'a> Evidence<'a> {
         steps: &'a Steps,
         job: &'a Job,
         catalog: &Catalog,
-        prefixes: &Prefixes,
+        routers: &Routers,
         judged: &[String],
         traffic: bool,
     ) -> Self {
@@ -68,7 +68,7 @@ impl<'a> Evidence<'a> {
             .into_iter()
             .filter(|pool| judged.iter().any(|name| name == pool.name));
         let services = pools.map(|pool| {
-            let mut weighted = Weighted::of(&pool, &prefixes.traefik);
+            let mut weighted = Weighted::of(&pool, &routers.traefik);
             weighted.retain(|service| service.protocol == "http");
             let metered = steps.prometheus.is_some() && steps.traefik_metrics && traffic;
             let service = Service {

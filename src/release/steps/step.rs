@@ -118,7 +118,7 @@ impl Step<'_> {
             steps,
             job,
             self.catalog,
-            &release.traffic.prefixes,
+            &release.traffic.routers,
             judged,
             traffic,
         );

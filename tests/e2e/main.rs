@@ -1,5 +1,6 @@
 //! End-to-end tests, against real Nomad, Consul and Traefik.
 
+mod adopt_command;
 mod adoption;
 mod agent_life;
 mod bad_settings;
@@ -12,9 +13,11 @@ mod handoff;
 mod installing;
 mod job_files;
 mod lifecycle;
+mod overlay;
 mod routing_by_name;
 mod run;
 mod secured;
+mod shapes;
 mod shares;
 mod shipped;
 mod split_command;
@@ -23,4 +26,5 @@ mod status_command;
 mod steps;
 mod surge;
 mod traefik_file;
+mod unusual_jobs;
 mod verify_command;

@@ -1,0 +1,1 @@
+//! What `perch adopt` makes of a job file.

@@ -1,0 +1,1 @@
+//! Shares of routes that name no service of perch's.

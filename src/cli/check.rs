@@ -34,15 +34,8 @@ impl Args {
             }
         };
         let (nomad, job, body) = self.file.load(self.nomad.connect()?, &tell).await?;
-        let review = release::review(
-            &nomad,
-            &self.traffic.connect()?,
-            &job,
-            body.job(),
-            false,
-            &tell,
-        )
-        .await?;
+        let review =
+            release::review(&nomad, &self.traffic.connect()?, &job, &body, false, &tell).await?;
 
         let rows = review.entries.iter().map(|entry| {
             let by_share = entry

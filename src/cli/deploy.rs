@@ -76,7 +76,7 @@ impl Args {
                 &release.nomad,
                 &release.traffic,
                 &release.job,
-                submission.body.job(),
+                &submission.body,
                 self.surge.is_some(),
                 &tell,
             )

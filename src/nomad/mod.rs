@@ -7,6 +7,7 @@ mod events;
 mod job;
 mod placement;
 mod submit;
+mod validation;
 
 use std::collections::BTreeMap;
 use std::time::Duration;

@@ -7,7 +7,7 @@ use reqwest::{Method, StatusCode};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{JobBody, Nomad, job, placement, unless_unknown};
+use super::{JobBody, Nomad, job, placement, unless_unknown, validation};
 use crate::http::{Error, Index, Request};
 use crate::model::{AllocRef, Evaluation, Job, JobRef, Shortfall};
 
@@ -23,7 +23,13 @@ pub(crate) struct Forecast {
 #[serde(rename_all = "PascalCase")]
 pub(crate) struct Receipt {
     pub(crate) job_modify_index: u64,
-    pub(crate) warnings: String,
+    warnings: String,
+}
+
+impl Receipt {
+    pub(crate) fn warnings(&self) -> Vec<String> {
+        validation::findings(&self.warnings)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -3,6 +3,7 @@
 mod abort;
 mod follow;
 mod record;
+mod review;
 mod steps;
 mod submit;
 mod surge;
@@ -21,8 +22,9 @@ use crate::rollout::{Rules, Verdict};
 use crate::watch::Backoff;
 pub(crate) use abort::Drain;
 pub(crate) use record::Record;
+pub(crate) use review::review;
 pub(crate) use steps::{Analysis, Figures, Probe, StepRecord, Steps};
-pub(crate) use submit::{Submission, review};
+pub(crate) use submit::Submission;
 pub(crate) use traffic::{Service, Traffic};
 
 /// How long to try before anything has answered. A wrong address should not take long to tell.

@@ -1,12 +1,9 @@
-//! Reviewing a job and handing it to Nomad.
-
-use std::collections::BTreeMap;
+//! Handing a job to Nomad.
 
 use anyhow::{Context, bail, ensure};
 
-use super::{Release, Tell, Traffic, first_contact};
-use crate::diagnose::{self, Review, Surroundings};
-use crate::http::Index;
+use super::Release;
+use crate::diagnose::Review;
 use crate::model::{DeploymentStatus, Ending, Job, JobKind, JobRef, short};
 use crate::nomad::{JobBody, Nomad};
 use crate::rollout::Verdict;
@@ -26,49 +23,23 @@ enum Submitted {
     Refused(Verdict),
 }
 
-/// Asks Consul only about a job that uses perch.
-pub(crate) async fn review(
+/// Nomad's own errors and warnings about a job, which are those of `nomad job validate`.
+pub(super) async fn validation(
     nomad: &Nomad,
-    traffic: &Traffic,
     reference: &JobRef,
-    job: &Job,
-    surging: bool,
-    tell: Tell<'_>,
+    body: &JobBody,
 ) -> anyhow::Result<Review> {
-    let look = async || {
-        let (placements, _) = nomad.placements(reference, Index::default()).await?;
-        let is_running = |job: &Job| {
-            placements
-                .iter()
-                .any(|placed| placed.is_live() && placed.version == job.version)
-        };
-        let versions = nomad.versions(reference).await?;
-        let running = versions
-            .iter()
-            .map(|body| body.unsurged().job().clone())
-            .filter(is_running)
-            .collect();
-        let consul = &traffic.consul;
-        let (agents, names) = match job.uses_perch() {
-            true => (
-                Some(consul.agents().await?),
-                consul.names(Index::default()).await?.0,
-            ),
-            false => (None, BTreeMap::new()),
-        };
-        anyhow::Ok(Surroundings {
-            running,
-            agents,
-            names,
-            routers: traffic.routers.clone(),
-            surging,
-        })
-    };
-    Ok(diagnose::review(
-        reference,
-        job,
-        &first_contact(tell, look).await?,
-    ))
+    let found = nomad.validate(reference, body).await?;
+    let error = |cause| format!("Nomad would reject the job: {cause}");
+    Ok(Review {
+        errors: found.errors.iter().map(error).collect(),
+        warnings: found.warnings.iter().map(|text| nomad_says(text)).collect(),
+        ..Review::default()
+    })
+}
+
+fn nomad_says(warning: &str) -> String {
+    format!("Nomad says: {warning}")
 }
 
 impl Release<'_> {
@@ -205,15 +176,8 @@ impl Release<'_> {
                 self.job
             )
         })?;
-        if !receipt.warnings.trim().is_empty() {
-            self.warn(format_args!(
-                "Nomad says: {}",
-                receipt
-                    .warnings
-                    .split_whitespace()
-                    .collect::<Vec<_>>()
-                    .join(" ")
-            ));
+        for warning in receipt.warnings() {
+            self.warn(nomad_says(&warning));
         }
         // For an unchanged job, the receipt's index is not that of any version.
         let versions = self

@@ -1,0 +1,56 @@
+//! Gathering what `check` needs to know about a job's surroundings.
+
+use std::collections::BTreeMap;
+
+use super::submit::validation;
+use super::{Tell, Traffic, first_contact};
+use crate::diagnose::{self, Review, Surroundings};
+use crate::http::Index;
+use crate::model::{Job, JobRef};
+use crate::nomad::{JobBody, Nomad};
+
+/// Asks Consul only about a job that uses perch.
+pub(crate) async fn review(
+    nomad: &Nomad,
+    traffic: &Traffic,
+    reference: &JobRef,
+    body: &JobBody,
+    surging: bool,
+    tell: Tell<'_>,
+) -> anyhow::Result<Review> {
+    let job = body.job();
+    let look = async || {
+        let (placements, _) = nomad.placements(reference, Index::default()).await?;
+        let is_running = |job: &Job| {
+            placements
+                .iter()
+                .any(|placed| placed.is_live() && placed.version == job.version)
+        };
+        let versions = nomad.versions(reference).await?;
+        let running = versions
+            .iter()
+            .map(|body| body.unsurged().job().clone())
+            .filter(is_running)
+            .collect();
+        let consul = &traffic.consul;
+        let (agents, names) = match job.uses_perch() {
+            true => (
+                Some(consul.agents().await?),
+                consul.names(Index::default()).await?.0,
+            ),
+            false => (None, BTreeMap::new()),
+        };
+        anyhow::Ok(Surroundings {
+            running,
+            agents,
+            names,
+            routers: traffic.routers.clone(),
+            surging,
+        })
+    };
+    let mut review = diagnose::review(reference, job, &first_contact(tell, look).await?);
+    let nomads = first_contact(tell, async || validation(nomad, reference, body).await).await?;
+    review.errors.extend(nomads.errors);
+    review.warnings.extend(nomads.warnings);
+    Ok(review)
+}

@@ -83,21 +83,21 @@ proptest! {
         production in vec(tag(), 0..6),
     ) {
         let routers = Routers::default();
-        let guard = |tags| routers.guard("web-canary", tags, [("web", &production[..])]);
+        let guard = |tags| routers.guard("web-canary", tags, &[("web", &production[..])]);
         let tags = guard(canary.clone()).tags;
-        prop_assert!(tags.iter().all(|tag| canary.contains(tag) || *tag == routers.traefik_off()));
-        let redefined = routers.redefinitions(("web", &production), ("web-canary", &tags));
+        prop_assert!(tags.iter().all(|tag| canary.contains(tag) || tag == "traefik.enable=false"));
+        let redefined = routers.conflicts(("web", &production), ("web-canary", &tags));
         prop_assert_eq!(redefined, Vec::<String>::new());
         prop_assert_eq!(guard(tags.clone()).tags, tags);
     }
 
     #[test]
-    fn thawed_tags_make_routes_that_fabio_can_parse(tags in vec(tag(), 0..6)) {
+    fn sanitized_tags_make_routes_that_fabio_can_parse(tags in vec(tag(), 0..6)) {
         let routers = Routers::default();
-        let tags = routers.thaw(tags).tags;
-        for route in routers.fabio_routes(&tags) {
+        let tags = routers.sanitize(tags).tags;
+        for route in tags.iter().filter(|tag| tag.starts_with("urlprefix-")) {
             prop_assert!(!tags.concat().contains('"'), "{tags:?}");
-            prop_assert!(!route.tag().ends_with("weight=x"), "{tags:?}");
+            prop_assert!(!route.ends_with("weight=x"), "{tags:?}");
         }
     }
 

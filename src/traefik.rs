@@ -1,11 +1,11 @@
 //! Traefik's API, to see what it has applied.
 
+use futures_util::{StreamExt, TryStreamExt, stream};
 use reqwest::StatusCode;
 use serde_json::Value;
 
-use crate::http::{Endpoint, Error, Http, System};
-use crate::model::Share;
-use crate::routing::traefik::{Document, Weighted};
+use crate::http::{Endpoint, Error, Http, PARALLEL, System};
+use crate::routing::traefik::{Object, Seen};
 
 const TRAEFIK: System = System {
     name: "Traefik",
@@ -16,17 +16,9 @@ const TRAEFIK: System = System {
 };
 
 #[derive(Clone)]
-pub(crate) struct Traefik(Http);
+pub(crate) struct TraefikApi(Http);
 
-/// A weighted service as Traefik runs it.
-pub(crate) struct Applied {
-    pub(crate) share: Share,
-    /// Whether any router leads to it.
-    pub(crate) used: bool,
-    pub(crate) has_canaries: bool,
-}
-
-impl Traefik {
+impl TraefikApi {
     /// Takes the address with or without `/api`.
     pub(crate) fn new(address: &str) -> anyhow::Result<Self> {
         let address = address
@@ -36,31 +28,19 @@ impl Traefik {
         Ok(Self(Endpoint::plain(address).connect(&TRAEFIK)?))
     }
 
-    pub(crate) async fn applied(&self, service: &Weighted) -> Result<Option<Applied>, Error> {
-        let Some(parent) = self.service(&service.protocol, &service.name).await? else {
-            return Ok(None);
-        };
-        let mut has_canaries = false;
-        for child in service.child_names() {
-            let child = self.service(&service.protocol, &child).await?;
-            has_canaries |= child.is_some_and(|child| child["loadBalancer"].is_object());
-        }
-        Ok(Some(Applied {
-            share: Document::share_in(&parent),
-            used: parent["usedBy"][0].is_string(),
-            has_canaries,
-        }))
-    }
-
-    async fn service(&self, protocol: &str, name: &str) -> Result<Option<Value>, Error> {
-        match self
-            .0
-            .get(&[protocol, "services", &format!("{name}@file")])
-            .json()
-            .await
-        {
-            Err(error) if error.is(StatusCode::NOT_FOUND, "service not found") => Ok(None),
-            service => service.map(Some),
-        }
+    /// Those of `objects` that Traefik has.
+    pub(crate) async fn look_up(&self, objects: Vec<Object>) -> Result<Seen, Error> {
+        let reads = objects.into_iter().map(|object| async move {
+            let (kind, section) = (object.kind.word(), object.kind.section());
+            let request = self.0.get(&[&object.protocol, section, &object.name]);
+            match request.json::<Value>().await {
+                Err(error) if error.is(StatusCode::NOT_FOUND, &format!("{kind} not found")) => {
+                    Ok(None)
+                }
+                found => found.map(|found| Some((object, found))),
+            }
+        });
+        let found: Vec<_> = stream::iter(reads).buffered(PARALLEL).try_collect().await?;
+        Ok(found.into_iter().flatten().collect())
     }
 }

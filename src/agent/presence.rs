@@ -104,7 +104,7 @@ fn registration(context: &Context) -> Registration {
         &context.node_id,
         alloc,
         &config.scope,
-        config.routers.traefik_off(),
+        config.routers.unrouted(Vec::new()),
     );
     entry.sign(context.consul.credential().as_deref());
     entry

@@ -7,7 +7,7 @@ use clap::builder::NonEmptyStringValueParser;
 use crate::model::JobRef;
 use crate::release::{Drain, Traffic};
 use crate::routing::Routers;
-use crate::traefik::Traefik;
+use crate::traefik::TraefikApi;
 
 #[derive(clap::Args)]
 pub(super) struct Format {
@@ -67,7 +67,7 @@ pub(super) struct PrefixArgs {
     #[arg(
         long,
         value_name = "PREFIX",
-        default_value_t = Routers::default().traefik,
+        default_value = Routers::TRAEFIK_PREFIX,
         value_parser = NonEmptyStringValueParser::new()
     )]
     traefik_prefix: String,
@@ -76,7 +76,7 @@ pub(super) struct PrefixArgs {
     #[arg(
         long,
         value_name = "PREFIX",
-        default_value_t = Routers::default().fabio,
+        default_value = Routers::FABIO_PREFIX,
         value_parser = NonEmptyStringValueParser::new()
     )]
     fabio_prefix: String,
@@ -84,10 +84,7 @@ pub(super) struct PrefixArgs {
 
 impl PrefixArgs {
     pub(super) fn routers(&self) -> Routers {
-        Routers {
-            traefik: self.traefik_prefix.clone(),
-            fabio: self.fabio_prefix.clone(),
-        }
+        Routers::new(&self.traefik_prefix, &self.fabio_prefix)
     }
 }
 
@@ -109,7 +106,11 @@ impl TrafficArgs {
         Ok(Traffic {
             consul: self.consul.connect()?,
             routers: self.routers.routers(),
-            traefik: self.traefik_api.as_deref().map(Traefik::new).transpose()?,
+            traefik: self
+                .traefik_api
+                .as_deref()
+                .map(TraefikApi::new)
+                .transpose()?,
         })
     }
 }

@@ -12,6 +12,7 @@ use super::output::{Report, warn};
 use crate::http::Index;
 use crate::model::{Deployment, Ending, Share, Split, short};
 use crate::release::{Service, Traffic};
+use crate::routing::RouterKind;
 
 /// Set the share of requests that a job's canaries take
 ///
@@ -139,7 +140,7 @@ impl Args {
                 count => writeln!(
                     text,
                     "  {name}: through {}; passing canaries: {count}",
-                    routed_by.join(" and ")
+                    RouterKind::list(routed_by)
                 )?,
             }
         }

@@ -13,6 +13,7 @@ use super::output::{Report, clear_screen, say, table, warn};
 use crate::diagnose::JobStatus;
 use crate::inspect::{Inspector, Subject};
 use crate::model::{Ending, JobRef, Share, short};
+use crate::routing::RouterKind;
 
 const REFRESH: Duration = Duration::from_secs(1);
 
@@ -130,7 +131,7 @@ fn describe(status: &JobStatus) -> Result<String, std::fmt::Error> {
     {
         let routing = match &service.routed_by[..] {
             [] => "no tag routes by share".into(),
-            balancers => format!("through {}", balancers.join(" and ")),
+            balancers => format!("through {}", RouterKind::list(balancers)),
         };
         let (requested, effective) = (
             percent(service.requested_share),

@@ -6,7 +6,7 @@ use super::connection::ConsulArgs;
 use super::daemon::DaemonArgs;
 use super::output::Report;
 use crate::routing::Routers;
-use crate::routing::traefik::{Dialect, Version};
+use crate::routing::traefik::{Dialect, Traefik, Version};
 use crate::weighted::{self, Out};
 
 /// Keep the file from which Traefik splits traffic between promoted instances and canaries
@@ -23,7 +23,7 @@ pub(super) struct Args {
     traefik_version: Version,
 
     /// The prefix of Traefik's tags
-    #[arg(long, value_name = "PREFIX", default_value_t = Routers::default().traefik)]
+    #[arg(long, value_name = "PREFIX", default_value = Routers::TRAEFIK_PREFIX)]
     traefik_prefix: String,
 
     #[command(flatten)]
@@ -35,7 +35,7 @@ pub(super) struct Args {
 impl Args {
     pub(super) async fn run(self) -> anyhow::Result<Report> {
         let dialect = Dialect {
-            prefix: self.traefik_prefix,
+            traefik: Traefik::new(&self.traefik_prefix),
             version: self.traefik_version,
         };
         let (consul, out) = (self.consul.connect()?, Out::open(&self.out)?);

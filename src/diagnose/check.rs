@@ -107,9 +107,8 @@ fn unrouted_share(service: &ServiceSpec, entries: &[&Entry]) -> Option<String> {
     let stable = entries.iter().find(|entry| entry.role == Role::Stable)?;
     (share != Share::NONE && stable.routed_by.is_empty()).then(|| {
         format!(
-            "perch_share is {share}%, and nothing routes by share; add a Fabio route, or point a \
-             Traefik router at it with `service={}@file`",
-            stable.name
+            "perch_share is {share}%, and nothing routes by share; {}",
+            Routers::advice(&stable.name)
         )
     })
 }
@@ -126,7 +125,7 @@ fn changes(old: &Group, new: &Group, service: &ServiceSpec, routers: &Routers) -
                         .map(move |new| (old, new))
                 })
             {
-                causes.extend(routers.redefinitions((old_name, old_tags), (&name, &tags)));
+                causes.extend(routers.conflicts((old_name, old_tags), (&name, &tags)));
             }
         }
     }

@@ -10,7 +10,7 @@ use crate::model::{
     Variables, template,
 };
 use crate::reconcile::{self, Absence, Answer, Config, Fact, Question, View, Write};
-use crate::routing::Pool;
+use crate::routing::{Pool, RouterKind, Witness};
 
 #[derive(Serialize)]
 pub(crate) struct Entry {
@@ -19,7 +19,7 @@ pub(crate) struct Entry {
     pub(crate) role: Role,
     pub(crate) name: String,
     pub(crate) routes: Vec<String>,
-    pub(crate) routed_by: Vec<&'static str>,
+    pub(crate) routed_by: Vec<RouterKind>,
     #[serde(skip)]
     pub(super) slot: String,
 }
@@ -108,12 +108,12 @@ pub(super) fn rehearse(
                 routed_by: if canary {
                     Vec::new()
                 } else {
-                    Pool {
+                    let pool = Pool {
                         name: &action.name,
                         model: &model,
                         canaries: None,
-                    }
-                    .routed_by(&config.routers)
+                    };
+                    config.routers.routed_by(&pool, &Witness::default())
                 },
                 name: action.name,
                 slot: action.owner.slot,

@@ -10,7 +10,7 @@ use crate::model::{
     Settings, Share, StoredSplit, host_port,
 };
 use crate::reconcile::Absence;
-use crate::routing::{Catalog, Pool, Routers};
+use crate::routing::{Catalog, Pool, RouterKind, Routers, Witness};
 
 #[derive(Default)]
 pub(crate) struct NomadSide {
@@ -55,7 +55,7 @@ pub(crate) struct ServiceRow {
     /// `None` without canaries, or when the stored split is unreadable.
     pub(crate) requested_share: Option<Share>,
     pub(crate) effective_share: Option<Share>,
-    pub(crate) routed_by: Vec<&'static str>,
+    pub(crate) routed_by: Vec<RouterKind>,
 }
 
 #[derive(Serialize)]
@@ -144,19 +144,14 @@ pub(crate) fn status(
 }
 
 fn service(pool: &Pool, split: &StoredSplit, routers: &Routers) -> ServiceRow {
-    let routed_by = pool.routed_by(routers);
     ServiceRow {
         name: pool.name.to_owned(),
         requested_share: pool
             .canaries
             .as_ref()
             .and_then(|canaries| split.share_of(&canaries.candidacy).ok()),
-        effective_share: match routed_by[..] {
-            [] => Some(Share::NONE),
-            ["Fabio"] => Some(pool.fabio_share(routers)),
-            _ => pool.effective_share(split).ok(),
-        },
-        routed_by,
+        effective_share: routers.share(pool, split),
+        routed_by: routers.routed_by(pool, &Witness::default()),
     }
 }
 

@@ -35,12 +35,12 @@ impl Presence {
         own.min_by_key(|agent| (agent.trouble.is_some(), agent.alloc.is_none()))
     }
 
-    /// `unrouted` is the tag that keeps Traefik from routing it.
+    /// `unrouted` has the tags that keep load balancers from routing it.
     pub(crate) fn registration(
         node: &str,
         alloc: Option<&str>,
         scope: &Scope,
-        unrouted: String,
+        unrouted: Vec<String>,
     ) -> Registration {
         let meta = [
             ("perch-format", "1".to_owned()),
@@ -55,7 +55,7 @@ impl Presence {
         Registration {
             id: Self::id(alloc.unwrap_or(node)),
             name: Self::NAME.into(),
-            tags: vec![unrouted],
+            tags: unrouted,
             meta: fitting
                 .map(|(key, value)| (key.to_owned(), value))
                 .collect(),

@@ -85,7 +85,7 @@ impl Pass<'_> {
             tags.extend(routes);
             meta.extend(candidacy.to_meta());
         }
-        let tags = self.accept(subject, self.config.routers.thaw(tags));
+        let tags = self.accept(subject, self.config.routers.sanitize(tags));
         meta.extend(owner.to_meta());
         meta.insert(Registration::CHECKS_KEY.into(), digest(&checks));
         Ok(Fact::Known(Registration {
@@ -259,6 +259,6 @@ impl Pass<'_> {
                     .as_ref()
                     .map(|(stable, tags)| (*stable, tags.as_slice())),
             );
-        Fact::Known(routers.guard(name.as_str(), tags, production))
+        Fact::Known(routers.guard(name.as_str(), tags, &Vec::from_iter(production)))
     }
 }

@@ -7,6 +7,7 @@ use super::registration::Subject;
 use super::view::Mark;
 use super::{Answer, Fact, Question};
 use crate::model::{Candidacy, Check, Instance, Role, ServiceName, Share};
+use crate::routing::Pool;
 
 impl Pass<'_> {
     /// The route tags that give the canary its part of the share.
@@ -33,28 +34,16 @@ impl Pass<'_> {
             peer.owner()
                 .is_some_and(|other| other.role == Role::Stable && other.is_peer_of(owner))
         };
-        let model = promoted
-            .iter()
-            .filter(of_peer)
-            .min_by_key(|peer| peer.health());
-        let routes: Vec<_> = model
-            .into_iter()
-            .flat_map(|peer| routers.fabio_routes(&peer.tags))
-            .collect();
+        let model = Pool::model(promoted.iter().filter(of_peer));
+        let routed = model.map_or(&[][..], |peer| &peer.tags);
         let entry = self.local.get(owner.entry_id(name).as_str());
-        let present: Vec<_> = entry
-            .into_iter()
-            .flat_map(|entry| routers.fabio_routes(&entry.tags))
-            .filter(|own| routes.iter().any(|route| route.pool() == own.pool()))
-            .map(|own| own.tag().to_owned())
-            .collect();
+        let present = routers.present_weights(routed, entry.map_or(&[], |entry| &entry.tags));
 
         let share = split.share_of(candidacy);
         self.plan
             .shares
             .extend(share.map(|share| (candidacy.stable_name.clone(), share)));
         let share = match share {
-            // Fabio reads a weight of 0 as an equal share.
             Ok(Share::NONE) => return Fact::Known(Vec::new()),
             Ok(share) => share,
             Err(why) => {
@@ -74,10 +63,7 @@ impl Pass<'_> {
                     .is_some_and(|other| other.alloc != owner.alloc)
         });
         let passing = 1 + others.count();
-        let wanted: Vec<_> = routes
-            .iter()
-            .map(|route| route.weighted(&routers.fabio, share, passing))
-            .collect();
+        let wanted = routers.weights(routed, share, passing);
 
         let interval = checks
             .iter()

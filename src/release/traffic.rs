@@ -9,16 +9,15 @@ use serde::Serialize;
 use crate::consul::Consul;
 use crate::http::Index;
 use crate::model::{JobRef, Placement, Share, Split, StoredSplit};
-use crate::routing::traefik::Weighted;
-use crate::routing::{Catalog, Pool, Routers};
-use crate::traefik::Traefik;
+use crate::routing::{Catalog, Pool, RouterKind, Routers, Witness};
+use crate::traefik::TraefikApi;
 
 const POLL: Duration = Duration::from_millis(20);
 
 pub(crate) struct Traffic {
     pub(crate) consul: Consul,
     pub(crate) routers: Routers,
-    pub(crate) traefik: Option<Traefik>,
+    pub(crate) traefik: Option<TraefikApi>,
 }
 
 /// One of a job's stable names, as routing sees it.
@@ -26,7 +25,7 @@ pub(crate) struct Traffic {
 pub(crate) struct Service {
     pub(crate) name: String,
     /// The load balancers that send it requests by share.
-    pub(crate) routed_by: Vec<&'static str>,
+    pub(crate) routed_by: Vec<RouterKind>,
     pub(crate) passing_canaries: usize,
     /// `perch_share`, if it has canaries.
     #[serde(skip)]
@@ -47,23 +46,7 @@ impl Traffic {
     pub(crate) async fn services(&self, catalog: &Catalog) -> anyhow::Result<Vec<Service>> {
         let mut services = Vec::new();
         for pool in Pool::all(catalog) {
-            let mut routed_by = pool.routed_by(&self.routers);
-            if let Some(traefik) = self
-                .traefik
-                .as_ref()
-                .filter(|_| !routed_by.contains(&"Traefik"))
-            {
-                for weighted in Weighted::of(&pool, &self.routers.traefik) {
-                    if traefik
-                        .applied(&weighted)
-                        .await?
-                        .is_some_and(|applied| applied.used)
-                    {
-                        routed_by.insert(0, "Traefik");
-                        break;
-                    }
-                }
-            }
+            let routed_by = self.routers.routed_by(&pool, &self.witness(&pool).await?);
             services.push(Service {
                 name: pool.name.to_owned(),
                 routed_by,
@@ -85,11 +68,7 @@ impl Traffic {
             [Service { name, .. }, ..]
                 if services.iter().all(|service| service.routed_by.is_empty()) =>
             {
-                bail!(
-                    "nothing routes {name} by share: no Traefik router in its tags has \
-                     `service={name}@file`, and it has no Fabio route; add one, or pass \
-                     --traefik-api if the router is defined elsewhere"
-                )
+                bail!("nothing routes {name} by share; {}", Routers::advice(name))
             }
             _ => Ok(()),
         }
@@ -131,53 +110,18 @@ impl Traffic {
 
     async fn check(&self, names: Vec<String>, stored: &StoredSplit) -> anyhow::Result<()> {
         for pool in Pool::all(&self.consul.catalog(names).await?) {
-            let (name, wanted) = (
-                pool.name,
-                pool.effective_share(stored)
-                    .map_err(|why| anyhow!("{why}"))?,
-            );
-            let weights = pool.fabio_share(&self.routers);
-            if pool.is_routed_by_fabio(&self.routers) && weights != wanted {
-                bail!(
-                    "the Fabio weights of {name} add up to {weights}%; check the agents on the \
-                     canaries' nodes"
-                );
-            }
-            let Some(traefik) = &self.traefik else {
-                continue;
-            };
-            let mut canaries = pool
-                .canaries
-                .iter()
-                .filter(|canaries| !stored.withdraws(&canaries.candidacy.deployment));
-            let has_canaries = canaries.any(|canaries| canaries.passing().next().is_some());
-            for weighted in Weighted::of(&pool, &self.routers.traefik) {
-                match traefik.applied(&weighted).await? {
-                    Some(applied) if applied.used && applied.share != wanted => {
-                        bail!(
-                            "Traefik still gives the canaries of {name} {}%; check that `perch \
-                             traefik` runs",
-                            applied.share
-                        )
-                    }
-                    // At 0% a canary changes no weight, but it does change previews.
-                    Some(applied) if applied.used && applied.has_canaries != has_canaries => {
-                        bail!(
-                            "Traefik has not caught up with the canaries of {name}; check that \
-                             `perch traefik` runs"
-                        )
-                    }
-                    None if weighted.is_routed() => {
-                        bail!(
-                            "Traefik has no service {}@file; check that its file provider reads \
-                             the file of `perch traefik`",
-                            weighted.name
-                        )
-                    }
-                    _ => {}
-                }
-            }
+            let witness = self.witness(&pool).await?;
+            let confirmed = self.routers.confirm(&pool, stored, &witness);
+            confirmed.map_err(anyhow::Error::msg)?;
         }
         Ok(())
+    }
+
+    async fn witness(&self, pool: &Pool<'_>) -> anyhow::Result<Witness> {
+        let traefik = match &self.traefik {
+            Some(api) => Some(api.look_up(self.routers.lookups(pool)).await?),
+            None => None,
+        };
+        Ok(Witness { traefik })
     }
 }

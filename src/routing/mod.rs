@@ -1,10 +1,14 @@
-//! What load balancers read from tags, which tags each entry may carry, and Traefik's file.
+//! The load balancers that perch can split traffic in.
+//!
+//! Each is a [`Router`], and all answer the same questions. Only a router's own folder knows the
+//! syntax of its tags. [`Routers`] puts a question to all that a cluster has, about a [`Pool`].
 
-mod changes;
 mod fabio;
 mod pool;
-mod tags;
+mod router;
+mod routers;
 pub(crate) mod traefik;
 
 pub(crate) use pool::{Catalog, Pool};
-pub(crate) use tags::{Guarded, Routers};
+pub(crate) use router::{Meters, RouterKind, Witness};
+pub(crate) use routers::{Guarded, Routers};

@@ -2,8 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use super::Routers;
-use super::traefik::Weighted;
 use crate::model::{Candidacy, Instance, JobRef, Owner, Role, Share, StoredSplit};
 
 /// Instances by Consul name.
@@ -11,7 +9,6 @@ pub(crate) type Catalog = BTreeMap<String, Vec<Instance>>;
 
 pub(crate) struct Pool<'a> {
     pub(crate) name: &'a str,
-    /// The promoted instance whose tags stand for all: the newest of the healthiest.
     pub(crate) model: &'a Instance,
     pub(crate) canaries: Option<Canaries<'a>>,
 }
@@ -46,9 +43,7 @@ impl<'a> Pool<'a> {
         }
 
         let pool = |(name, promoted): (&'a str, Vec<(&'a Instance, Owner)>)| {
-            let (model, _) = promoted.iter().min_by_key(|(instance, owner)| {
-                (instance.health(), std::cmp::Reverse(owner.version))
-            })?;
+            let model = Self::model(promoted.iter().map(|(instance, _)| *instance))?;
             let mut own = canaries.remove(name).unwrap_or_default();
             own.retain(|(_, canary, _)| promoted.iter().any(|(_, owner)| owner.is_peer_of(canary)));
             // Promoted canaries keep their share through the grace period, unless new ones have
@@ -79,37 +74,13 @@ impl<'a> Pool<'a> {
         promoted.into_iter().filter_map(pool).collect()
     }
 
-    /// The load balancers that its tags ask to route by share.
-    pub(crate) fn routed_by(&self, routers: &Routers) -> Vec<&'static str> {
-        let traefik = Weighted::of(self, &routers.traefik)
-            .iter()
-            .any(Weighted::is_routed);
-        let balancers = [
-            ("Traefik", traefik),
-            ("Fabio", self.is_routed_by_fabio(routers)),
-        ];
-        balancers
-            .into_iter()
-            .filter_map(|(name, routes)| routes.then_some(name))
-            .collect()
-    }
-
-    pub(crate) fn is_routed_by_fabio(&self, routers: &Routers) -> bool {
-        routers.fabio_routes(&self.model.tags).next().is_some()
-    }
-
-    /// The share that the passing canaries' Fabio weights add up to.
-    pub(crate) fn fabio_share(&self, routers: &Routers) -> Share {
-        let Some(route) = routers.fabio_routes(&self.model.tags).next() else {
-            return Share::NONE;
+    /// The promoted instance whose tags stand for all: the newest of the healthiest.
+    pub(crate) fn model(promoted: impl IntoIterator<Item = &'a Instance>) -> Option<&'a Instance> {
+        let rank = |instance: &&Instance| {
+            let version = instance.owner().map(|owner| owner.version);
+            (instance.health(), std::cmp::Reverse(version))
         };
-        let passing = self.canaries.iter().flat_map(Canaries::passing);
-        let routes = passing.flat_map(|canary| routers.fabio_routes(&canary.tags));
-        let weights = routes
-            .filter(|own| own.pool() == route.pool())
-            .filter_map(|own| own.weight());
-        let hundredths = (weights.sum::<f64>().clamp(0.0, 1.0) * 10_000.0).round() as u64;
-        Share::from_weights(10_000 - hundredths, hundredths)
+        promoted.into_iter().min_by_key(rank)
     }
 
     /// What the canaries should be getting: nothing while none of them passes.

@@ -12,7 +12,6 @@ use super::probe::Prober;
 use super::scrapes::Scrapes;
 use crate::judge::{Comparison, Finding, Sample, Vitals, Watch};
 use crate::model::{Instance, Job, Placement, Role, host_port};
-use crate::routing::traefik::Weighted;
 use crate::routing::{Catalog, Pool, Routers};
 
 /// One line of a step's table.
@@ -68,15 +67,14 @@ impl<'a> Evidence<'a> {
             .into_iter()
             .filter(|pool| judged.iter().any(|name| name == pool.name));
         let services = pools.map(|pool| {
-            let mut weighted = Weighted::of(&pool, &routers.traefik);
-            weighted.retain(|service| service.protocol == "http");
             let metered = steps.prometheus.is_some() && steps.traefik_metrics && traffic;
             let service = Service {
                 probes: steps
                     .probe
                     .as_ref()
                     .map(|probe| (Prober::new(probe), Comparison::default())),
-                scrapes: metered.then(|| (Scrapes::new(&weighted), Comparison::default())),
+                scrapes: metered
+                    .then(|| (Scrapes::new(routers.meters(&pool)), Comparison::default())),
             };
             (pool.name.to_owned(), service)
         });

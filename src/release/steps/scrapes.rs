@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use crate::http::Error;
 use crate::judge::Sample;
 use crate::prometheus::{Prometheus, Series, any_of};
-use crate::routing::traefik::Weighted;
+use crate::routing::Meters;
 
 const METRIC: &str = "traefik_service_request_duration_seconds_";
 /// Labels that tell series of one Traefik apart. The others tell which Traefik it is.
@@ -19,7 +19,7 @@ type Labels = BTreeMap<String, String>;
 type Scrape = BTreeMap<Labels, f64>;
 
 pub(super) struct Scrapes {
-    services: Vec<String>,
+    meters: Meters,
     /// When the step began on Prometheus's clock, and when it last answered.
     began: Option<(u64, Instant)>,
     /// The latest scrape of each Traefik, and its time.
@@ -27,15 +27,9 @@ pub(super) struct Scrapes {
 }
 
 impl Scrapes {
-    pub(super) fn new(weighted: &[Weighted]) -> Self {
-        let children = weighted.iter().flat_map(|service| {
-            let canary = service.child_names().map(|child| format!("{child}@file"));
-            canary
-                .into_iter()
-                .chain([format!("{}@consulcatalog", service.stable)])
-        });
+    pub(super) fn new(meters: Meters) -> Self {
         Self {
-            services: children.collect(),
+            meters,
             began: None,
             latest: BTreeMap::new(),
         }
@@ -55,7 +49,8 @@ impl Scrapes {
             return Ok(Vec::new());
         };
         // A scrape is stored under the time at which it began, up to its timeout earlier.
-        let (services, range) = (any_of(&self.services), answered.elapsed().as_secs() + 15);
+        let range = answered.elapsed().as_secs() + 15;
+        let services = any_of(&[&self.meters.canary[..], &self.meters.stable].concat());
         let query = format!(
             r#"{{__name__=~"{METRIC}(bucket|sum|count)",service=~"{services}",protocol!="websocket",protocol!="sse"}}[{range}s]"#
         );
@@ -90,7 +85,7 @@ impl Scrapes {
                 intervals.extend(
                     self.latest
                         .get(&target)
-                        .and_then(|(_, before)| difference(before, &scrape)),
+                        .and_then(|(_, before)| difference(before, &scrape, &self.meters)),
                 );
                 self.latest.insert(target, (time, scrape));
             }
@@ -100,13 +95,14 @@ impl Scrapes {
 }
 
 /// `None` if a counter was reset in between.
-fn difference(before: &Scrape, after: &Scrape) -> Option<[Sample; 2]> {
+fn difference(before: &Scrape, after: &Scrape, meters: &Meters) -> Option<[Sample; 2]> {
     let mut samples = <[Sample; 2]>::default();
     for (labels, value) in after {
         let label = |key: &str| labels.get(key).map_or("", String::as_str);
         let increase =
             Some(value - before.get(labels).unwrap_or(&0.0)).filter(|&increase| increase >= 0.0)?;
-        let sample = &mut samples[usize::from(label("service").ends_with("@consulcatalog"))];
+        let is_stable = meters.stable.iter().any(|name| name == label("service"));
+        let sample = &mut samples[usize::from(is_stable)];
         match label("__name__").strip_prefix(METRIC)? {
             "sum" => sample.total_time += Duration::try_from_secs_f64(increase).ok()?,
             "count" => {
@@ -153,7 +149,7 @@ mod tests {
 
     #[test]
     fn only_requests_of_this_step_count_and_each_of_them_once() {
-        let mut scrapes = Scrapes::new(&[]);
+        let mut scrapes = Scrapes::new(Meters::default());
         let mut absorb = |series| {
             Vec::from_iter(
                 scrapes

@@ -35,7 +35,7 @@ impl Document {
     }
 
     /// The canaries' share in a weighted service, from the file or from Traefik's API.
-    pub(crate) fn share_in(service: &Value) -> Share {
+    pub(super) fn share_in(service: &Value) -> Share {
         let (mut stable, mut canary) = (0, 0);
         for child in service["weighted"]["services"]
             .as_array()

@@ -8,13 +8,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::{Value, json};
 
 use super::services::is_plain;
-use super::{Document, Version, Weighted, options, preview};
+use super::{Document, Traefik, Version, Weighted, options, preview};
 use crate::model::{Instance, Share, StoredSplit, host_port};
 use crate::routing::{Catalog, Pool};
 
 /// What the Traefik that reads the file expects.
 pub(crate) struct Dialect {
-    pub(crate) prefix: String,
+    pub(crate) traefik: Traefik,
     pub(crate) version: Version,
 }
 
@@ -42,7 +42,7 @@ pub(crate) fn render(
     let (mut warnings, mut shares) = (BTreeSet::new(), BTreeMap::new());
     for pool in &pools {
         let mut warn = |cause| warnings.extend([(pool.name.to_owned(), cause)]);
-        for service in Weighted::of(pool, &dialect.prefix) {
+        for service in Weighted::of(pool, &dialect.traefik) {
             let section = &mut file[&service.protocol];
             let mut parent = weighted(&service, "", Share::NONE);
             if let Some(canaries) = &pool.canaries {

@@ -10,6 +10,21 @@ pub(crate) enum Kind {
     Middleware,
 }
 
+impl Kind {
+    pub(crate) fn word(self) -> &'static str {
+        self.section().trim_end_matches('s')
+    }
+
+    /// As tags, the file and the API spell it.
+    pub(crate) fn section(self) -> &'static str {
+        match self {
+            Self::Router => "routers",
+            Self::Service => "services",
+            Self::Middleware => "middlewares",
+        }
+    }
+}
+
 /// Something that tags define. Traefik merges objects of one name across the whole catalog, and
 /// deletes the object for everyone when two definitions differ.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -22,17 +37,21 @@ pub(crate) struct Object {
 
 impl fmt::Display for Object {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let kind = match self.kind {
-            Kind::Router => "router",
-            Kind::Service => "service",
-            Kind::Middleware => "middleware",
-        };
-        write!(f, "Traefik {kind} {:?}", self.name)
+        write!(f, "Traefik {} {:?}", self.kind.word(), self.name)
     }
 }
 
 pub(crate) fn is_label(tag: &str, prefix: &str) -> bool {
     after_prefix(tag, prefix).is_some()
+}
+
+/// The value of a setting of the whole instance, such as `enable`. The last one counts.
+pub(super) fn switch(tags: &[String], prefix: &str, setting: &str) -> Option<bool> {
+    let value = tags.iter().rev().find_map(|tag| {
+        let (key, value) = after_prefix(tag, prefix)?.split_once('=')?;
+        key.trim().eq_ignore_ascii_case(setting).then_some(value)
+    })?;
+    super::options::boolean(value.trim())
 }
 
 fn after_prefix<'a>(tag: &'a str, prefix: &str) -> Option<&'a str> {

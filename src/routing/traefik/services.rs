@@ -1,18 +1,19 @@
 //! The weighted services that stand in front of a Consul name.
 
+use super::Traefik;
 use super::labels::{Kind, Labels, Object, Options};
 use crate::routing::Pool;
 
 /// Options that may differ from one instance to the next.
 const PER_SERVER: [&str; 2] = ["loadbalancer.server.port", "loadbalancer.server.scheme"];
 
-pub(crate) struct Weighted {
+pub(super) struct Weighted {
     /// `http` or `tcp`.
-    pub(crate) protocol: String,
+    pub(super) protocol: String,
     /// Without `@file`.
-    pub(crate) name: String,
+    pub(super) name: String,
     /// Traefik's own service from the catalog, without `@consulcatalog`.
-    pub(crate) stable: String,
+    pub(super) stable: String,
     pub(super) options: Options,
     /// The routers in the tags that lead here or straight to the stable child.
     pub(super) routers: Vec<(String, Options)>,
@@ -21,14 +22,8 @@ pub(crate) struct Weighted {
 impl Weighted {
     /// One for each Traefik service in the pool's tags. Where there are several, the others add an
     /// underscore and their own name, and so can never take that of another Consul name.
-    pub(crate) fn of(pool: &Pool, prefix: &str) -> Vec<Self> {
-        let off = format!("{prefix}.enable=false");
-        if pool
-            .model
-            .tags
-            .iter()
-            .any(|tag| tag.replace(' ', "").eq_ignore_ascii_case(&off))
-        {
+    pub(super) fn of(pool: &Pool, traefik: &Traefik) -> Vec<Self> {
+        if traefik.is_off(&pool.model.tags) {
             return Vec::new();
         }
         // Traefik squeezes runs of dashes when it names a service after Consul's.
@@ -37,7 +32,7 @@ impl Weighted {
             .split('-')
             .filter(|word| !word.is_empty())
             .collect();
-        let labels = Labels::effective(&words.join("-"), &pool.model.tags, prefix);
+        let labels = Labels::effective(&words.join("-"), &pool.model.tags, &traefik.prefix);
         let weighted = |(service, options): (&Object, &Options)| {
             let Object {
                 protocol,
@@ -87,12 +82,12 @@ impl Weighted {
 
     /// The canary child has the first of these, unless another weighted service has or could have
     /// it.
-    pub(crate) fn child_names(&self) -> [String; 2] {
+    pub(super) fn child_names(&self) -> [String; 2] {
         ['-', '_'].map(|joint| format!("{}{joint}canary", self.name))
     }
 
     /// Whether a router in the tags points here. One in another provider cannot be seen.
-    pub(crate) fn is_routed(&self) -> bool {
+    pub(super) fn is_routed(&self) -> bool {
         let target = format!("{}@file", self.name);
         self.routers
             .iter()
@@ -108,7 +103,7 @@ impl Weighted {
 }
 
 /// The [`PER_SERVER`] options in `labels`, as words like `http.web.port=8080`.
-pub(crate) fn servers(labels: &Labels) -> String {
+pub(super) fn servers(labels: &Labels) -> String {
     let words = labels
         .of(Kind::Service)
         .flat_map(|(Object { protocol, name, .. }, options)| {

@@ -61,7 +61,7 @@ fn canary(catalog: &mut Catalog) -> &mut Instance {
 
 fn render_for(version: &str, catalog: &Catalog) -> Rendered {
     let dialect = Dialect {
-        prefix: "traefik".into(),
+        traefik: Traefik::new("traefik"),
         version: version.parse().unwrap(),
     };
     render(catalog, &BTreeMap::new(), &dialect, &Document::empty())
@@ -247,7 +247,7 @@ fn an_unreadable_split_keeps_the_share_of_the_previous_file() {
         StoredSplit::parse("key", b"?"),
     )]);
     let dialect = Dialect {
-        prefix: "traefik".into(),
+        traefik: Traefik::new("traefik"),
         version: Version::V3,
     };
     assert_eq!(

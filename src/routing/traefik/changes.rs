@@ -1,38 +1,24 @@
-//! Routing tags in words, and the changes to them that Traefik cannot take.
+//! The changes to its tags that Traefik cannot take while both versions run.
 
 use std::collections::BTreeSet;
 
-use super::Routers;
-use super::traefik::{Kind, Labels};
+use super::Traefik;
+use super::labels::{Kind, Labels};
 
-impl Routers {
-    pub(crate) fn describe(&self, tags: &[String]) -> Vec<String> {
-        let labels = Labels::explicit(tags, &self.traefik);
-        let rules = labels
-            .of(Kind::Router)
-            .filter_map(|(_, options)| Some(format!("Traefik {}", options.get("rule")?)));
-        rules
-            .chain(
-                self.fabio_routes(tags)
-                    .map(|route| format!("Fabio {}", route.pool())),
-            )
-            .collect()
-    }
-
+impl Traefik {
     /// A sentence for each object that both define, differently. Each is a name with its tags.
-    pub(crate) fn redefinitions(
+    pub(in crate::routing) fn redefinitions(
         &self,
         old: (&str, &[String]),
         new: (&str, &[String]),
     ) -> Vec<String> {
-        let is_routed = |tags: &[String]| {
-            !tags.contains(&self.traefik_off()) && tags.iter().any(|tag| self.is_traefik(tag))
-        };
+        let is_routed =
+            |tags: &[String]| !self.is_off(tags) && tags.iter().any(|tag| self.owns(tag));
         if !is_routed(old.1) || !is_routed(new.1) {
             return Vec::new();
         }
         let [old, new] = [old, new].map(|(name, tags)| {
-            let mut labels = Labels::effective(name, tags, &self.traefik);
+            let mut labels = Labels::effective(name, tags, &self.prefix);
             // A router that names no service is given the only one there is.
             let only = labels
                 .of(Kind::Service)

@@ -4,7 +4,7 @@ use url::Url;
 
 use crate::model::Share;
 
-pub(crate) struct Route<'a> {
+pub(super) struct Route<'a> {
     tag: &'a str,
     source: &'a str,
     options: &'a str,
@@ -21,12 +21,12 @@ impl<'a> Route<'a> {
         })
     }
 
-    pub(crate) fn tag(&self) -> &'a str {
+    pub(super) fn tag(&self) -> &'a str {
         self.tag
     }
 
     /// Fabio pools all targets with one host and path, whatever their service.
-    pub(crate) fn pool(&self) -> String {
+    pub(super) fn pool(&self) -> String {
         let (host, path) = self.source.split_once('/').unwrap_or((self.source, ""));
         format!("{}/{path}", host.to_ascii_lowercase())
     }
@@ -36,12 +36,12 @@ impl<'a> Route<'a> {
     }
 
     /// The fraction of the pool's requests that this one instance takes, if that is fixed.
-    pub(crate) fn weight(&self) -> Option<f64> {
+    pub(super) fn weight(&self) -> Option<f64> {
         self.option("weight")?.parse().ok()
     }
 
     /// This route for one of `canaries` that take `share` together.
-    pub(crate) fn weighted(&self, prefix: &str, share: Share, canaries: usize) -> String {
+    pub(super) fn weighted(&self, prefix: &str, share: Share, canaries: usize) -> String {
         // Fabio scales down weights that add up to more than 1, so 100% need not know the count.
         let weight = match share {
             Share::ALL => 1.0,

@@ -14,15 +14,15 @@ use crate::config::{Member, local};
 use crate::consul::Consul;
 use crate::nomad::Nomad;
 use crate::ports::Ports;
-use crate::programs::{CONSUL, NOMAD, TRAEFIK, built};
+use crate::programs::{CONSUL, NOMAD, Packages, TRAEFIK, built};
 use crate::sandbox::{Process, Sandbox, Signal};
-use crate::{http, poll, repository, security, wait_for};
+use crate::{http, namespaces, poll, repository, security, wait_for};
 
 /// The names of the two client nodes, in Nomad and in Consul.
 pub const NODES: [&str; 2] = ["a", "b"];
 
-/// Its parts are named `nomad-<member>`, `consul-<member>`, `perch-<node>`, `traefik` and
-/// `perch-traefik`, where a member is `server` or one of [`NODES`].
+/// Its parts are named `nomad-<member>`, `consul-<member>`, `perch-<node>`, `traefik`,
+/// `perch-traefik` and `docker`, where a member is `server` or one of [`NODES`].
 pub struct Cluster {
     pub nomad: Nomad,
     pub consul: Consul,
@@ -30,6 +30,8 @@ pub struct Cluster {
     members: [Member; 3],
     client: Client,
     pub(crate) secured: bool,
+    /// Present if the cluster runs containers.
+    packages: Option<Packages>,
     parts: Mutex<BTreeMap<String, Part>>,
     // Dropped in this order: the ports are free only when the sandbox is.
     pub sandbox: Sandbox,
@@ -44,17 +46,22 @@ struct Part {
 impl Cluster {
     /// A cluster with no perch agent yet.
     pub fn start() -> anyhow::Result<Self> {
-        Self::boot(false)
+        Self::boot(Sandbox::new()?, false, None)
     }
 
     /// The same, as [`security`] describes it.
     pub fn start_secured() -> anyhow::Result<Self> {
-        Self::boot(true)
+        Self::boot(Sandbox::new()?, true, None)
     }
 
-    fn boot(secured: bool) -> anyhow::Result<Self> {
+    /// The same, with Docker and bridge networks. It runs only in [`namespaces`], once in each.
+    pub fn start_with_containers() -> anyhow::Result<Self> {
+        Self::boot(Sandbox::enclosing()?, false, Some(Packages::locate()?))
+    }
+
+    fn boot(sandbox: Sandbox, secured: bool, packages: Option<Packages>) -> anyhow::Result<Self> {
         let programs = (NOMAD.locate()?, CONSUL.locate()?);
-        let (ports, sandbox) = (Ports::claim()?, Sandbox::new()?);
+        let ports = Ports::claim()?;
         let members = ["server", NODES[0], NODES[1]].map(|name| Member::new(name, &ports));
         let client = if secured {
             security::prepare(&sandbox)?
@@ -69,10 +76,14 @@ impl Cluster {
             members,
             client,
             secured,
+            packages,
             parts: Mutex::default(),
             sandbox,
             ports,
         };
+        if let Some(packages) = &cluster.packages {
+            cluster.launch_docker(packages)?;
+        }
         cluster.launch_members(&programs.0, &programs.1)?;
         cluster.traefik = cluster.launch_traefik("traefik", TRAEFIK, true)?;
         for name in NODES {
@@ -111,6 +122,9 @@ impl Cluster {
                 format!("nomad-{}", member.name),
                 sandbox.confined_command(nomad),
             );
+            if let Some(packages) = &self.packages {
+                packages.expose_to(&mut command);
+            }
             command
                 .args(["agent", "-config"])
                 .arg(sandbox.write(&format!("{name}.hcl"), config));
@@ -153,9 +167,10 @@ impl Cluster {
                 }
                 started => started?,
             };
+            let containers = self.packages.as_ref().map(|packages| (packages, index));
             launch_nomad(
                 client,
-                client.nomad_client(sandbox.dir(), server, self.ports.dynamic(index)),
+                client.nomad_client(sandbox.dir(), server, self.ports.dynamic(index), containers),
             )?;
         }
         Ok(())
@@ -175,12 +190,15 @@ impl Cluster {
 
     /// A cluster of the caller's own, whose agents are parts that it can stop and start.
     pub fn with_agents() -> Self {
-        let cluster = Self::start().unwrap();
+        Self::start().unwrap().and_agents()
+    }
+
+    pub(crate) fn and_agents(self) -> Self {
         for node in NODES {
-            cluster.launch_perch_agent(node, &[]);
+            self.launch_perch_agent(node, &[]);
         }
-        cluster.await_agents();
-        cluster
+        self.await_agents();
+        self
     }
 
     pub fn launch_perch_agent(&self, node: &str, args: &[&str]) {
@@ -243,6 +261,19 @@ impl Cluster {
 
     pub fn consul_on(&self, member: &str) -> Consul {
         apis(self.member(member), &self.client, self.secured).1
+    }
+
+    pub fn has_containers(&self) -> bool {
+        self.packages.is_some()
+    }
+
+    /// The address at which Nomad places the jobs' ports, on either node.
+    pub fn node_address(&self) -> &'static str {
+        if self.has_containers() {
+            namespaces::ADDRESS
+        } else {
+            "127.0.0.1"
+        }
     }
 
     /// A loopback port that is this cluster's to use.

@@ -5,7 +5,10 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 
+use crate::docker::{INFRA_IMAGE, SOCKET};
+use crate::namespaces::INTERFACE;
 use crate::ports::Ports;
+use crate::programs::Packages;
 
 /// The ports of one member's Nomad and Consul agents.
 #[derive(Clone, Copy)]
@@ -76,15 +79,26 @@ impl Member {
         dir: &Path,
         server: &Self,
         dynamic: RangeInclusive<u16>,
+        containers: Option<(&Packages, u16)>,
     ) -> String {
         let (server, consul) = (local(server.nomad_rpc), local(self.consul_http));
         let (first, last) = dynamic.into_inner();
+        let (interface, drivers, bridge, plugin) = match containers {
+            Some((packages, index)) => (
+                INTERFACE,
+                "raw_exec,docker",
+                bridge(packages, index),
+                docker_plugin(),
+            ),
+            None => ("lo", "raw_exec", String::new(), String::new()),
+        };
         self.nomad(dir)
+            + &plugin
             + &format!(
                 r#"client {{
   enabled           = true
   servers           = ["{server}"]
-  network_interface = "lo"
+  network_interface = "{interface}"
   min_dynamic_port  = {first}
   max_dynamic_port  = {last}
   cpu_total_compute = 100000
@@ -92,8 +106,9 @@ impl Member {
   options {{
     # Without this, Nomad calls the metadata addresses of four clouds.
     "fingerprint.denylist" = "env_aws,env_gce,env_azure,env_digitalocean"
-    "driver.allowlist"     = "raw_exec"
+    "driver.allowlist"     = "{drivers}"
   }}
+{bridge}
   host_network "v6" {{
     interface = "lo"
     cidr      = "::1/128"
@@ -152,6 +167,35 @@ consul {{
 "#
         )
     }
+}
+
+/// The clients share a network namespace, so each needs a bridge and a subnet of its own.
+fn bridge(packages: &Packages, index: u16) -> String {
+    let plugins = packages.path("usr/lib/cni");
+    format!(
+        r#"  cni_path              = {plugins:?}
+  bridge_network_name   = "nomad{index}"
+  bridge_network_subnet = "172.26.{index}.0/24""#
+    )
+}
+
+fn docker_plugin() -> String {
+    format!(
+        r#"plugin "docker" {{
+  config {{
+    endpoint    = "unix://{SOCKET}"
+    infra_image = "{INFRA_IMAGE}"
+    # Images cannot be pulled again, and each client would take the other's containers for strays.
+    gc {{
+      image = false
+      dangling_containers {{
+        enabled = false
+      }}
+    }}
+  }}
+}}
+"#
+    )
 }
 
 pub(crate) fn local(port: u16) -> String {

@@ -5,6 +5,7 @@
 //!   [`programs`]. [`balancers`] go in front of it, and
 //!   `sandbox` makes sure that nothing outlives it.
 //! - [`nomad`], [`consul`] and [`load`] drive and observe it; [`job`] describes what runs on it.
+//! - [`containers`] runs a test on a cluster that has [`docker`], in [`namespaces`] of its own.
 //! - [`security`] locks it down, and [`proxy`] breaks connections to it.
 //!
 //! Starting a cluster returns errors. Everything after that panics, as a test would.
@@ -13,8 +14,11 @@ pub mod balancers;
 pub mod cluster;
 mod config;
 pub mod consul;
+pub mod containers;
+pub mod docker;
 pub mod job;
 pub mod load;
+pub mod namespaces;
 pub mod nomad;
 mod ports;
 pub mod programs;

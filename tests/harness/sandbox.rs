@@ -23,7 +23,8 @@ const MARKER: &str = "PERCH_TEST_SANDBOX";
 
 pub struct Sandbox {
     dir: PathBuf,
-    reaper: Child,
+    /// Absent in namespaces, whose sandbox is cleaned from outside.
+    reaper: Option<Child>,
 }
 
 impl Sandbox {
@@ -40,8 +41,19 @@ impl Sandbox {
             .spawn()?;
         Ok(Self {
             dir: dir.keep(),
-            reaper,
+            reaper: Some(reaper),
         })
+    }
+
+    /// The sandbox that holds the namespaces which this process runs in.
+    pub(crate) fn enclosing() -> anyhow::Result<Self> {
+        let dir = crate::namespaces::inside().context("not in the harness's namespaces")?;
+        Ok(Self { dir, reaper: None })
+    }
+
+    /// The path in each cgroup hierarchy that the reaper removes.
+    pub(crate) fn cgroup(&self) -> String {
+        format!("/{}", self.dir.file_name().unwrap().display())
     }
 
     pub fn dir(&self) -> &Path {
@@ -60,15 +72,17 @@ impl Sandbox {
         command
             .env_clear()
             .envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
+        command.env("HOME", &self.dir).env("TMPDIR", &self.dir);
+        self.claim(command.current_dir(&self.dir));
+        command
+    }
+
+    /// Has `command`, and all that it starts, end with the sandbox.
+    pub(crate) fn claim(&self, command: &mut Command) {
         command
             .env(MARKER, &self.dir)
-            .env("HOME", &self.dir)
-            .env("TMPDIR", &self.dir);
-        command
-            .current_dir(&self.dir)
             .stdin(Stdio::null())
             .process_group(0);
-        command
     }
 
     /// For a Nomad client, which as root makes mounts and cgroups. It gets a mount namespace of
@@ -79,12 +93,18 @@ impl Sandbox {
             return self.command(program);
         }
         let mut command = self.command("unshare");
-        let script = r#"umount --recursive --lazy /sys/fs/cgroup; exec "$@""#;
+        let script =
+            r#"mount --make-rprivate /sys; umount --recursive --lazy /sys/fs/cgroup; exec "$@""#;
+        // Docker must see the client's mounts, and the client Docker's.
+        let propagation = match self.reaper {
+            Some(_) => "private",
+            None => "unchanged",
+        };
         command
             .args([
                 "--mount",
                 "--propagation",
-                "private",
+                propagation,
                 "sh",
                 "-c",
                 script,
@@ -113,7 +133,7 @@ impl Sandbox {
 impl Drop for Sandbox {
     fn drop(&mut self) {
         // Waiting closes the reaper's input first.
-        let _ = self.reaper.wait();
+        let _ = self.reaper.as_mut().map(Child::wait);
     }
 }
 
@@ -164,7 +184,30 @@ pub fn reap(dir: &Path) -> std::io::Result<()> {
         }
         std::thread::sleep(Duration::from_millis(30));
     }
+    // Cgroups are the one thing that containers leave outside their namespaces.
+    let root = Path::new("/sys/fs/cgroup");
+    let hierarchies = subdirectories(root).into_iter().chain([root.to_owned()]);
+    for cgroup in hierarchies.filter_map(|hierarchy| Some(hierarchy.join(dir.file_name()?))) {
+        // It is busy until the kernel has ended the last process in it.
+        crate::poll(|| remove_cgroup(&cgroup))?;
+    }
     fs::remove_dir_all(dir)
+}
+
+fn remove_cgroup(cgroup: &Path) -> std::io::Result<()> {
+    if !cgroup.exists() {
+        return Ok(());
+    }
+    for child in subdirectories(cgroup) {
+        remove_cgroup(&child)?;
+    }
+    fs::remove_dir(cgroup)
+}
+
+fn subdirectories(dir: &Path) -> Vec<PathBuf> {
+    let entries = fs::read_dir(dir).into_iter().flatten().flatten();
+    let paths = entries.map(|entry| entry.path());
+    paths.filter(|path| path.is_dir()).collect()
 }
 
 /// The local address of each of the process's sockets in a table such as `tcp`, in the kernel's

@@ -1,5 +1,6 @@
 //! The binaries that a cluster runs: this workspace's own, and those installed into a cache.
 
+mod debian;
 mod release;
 
 use std::env;
@@ -10,6 +11,7 @@ use std::sync::OnceLock;
 
 use anyhow::{Context, anyhow, ensure};
 
+pub(crate) use debian::Packages;
 pub use release::Release;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

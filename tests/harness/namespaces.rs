@@ -1,0 +1,74 @@
+//! Running this program again in new network, mount and process namespaces.
+//!
+//! Docker and Nomad's bridges change interfaces, firewall rules and mounts. In there they change
+//! only copies, with no route to the machine or beyond, and the kernel ends every process when the
+//! first one ends. Loopback is there too, so the rest of the harness works as it does outside.
+
+use std::env;
+use std::ffi::OsStr;
+use std::path::PathBuf;
+use std::process::Command;
+
+use anyhow::{Context, ensure};
+
+use crate::programs::{Packages, Program, built};
+use crate::sandbox::Sandbox;
+
+/// Names the sandbox that the process outside made, and cleans up.
+const INSIDE: &str = "PERCH_TEST_INSIDE";
+
+/// The interface on which Nomad's clients place ports, and its address. A container cannot be
+/// reached at a loopback address.
+pub(crate) const INTERFACE: &str = "nodes";
+pub(crate) const ADDRESS: &str = "10.99.0.1";
+
+/// `/run` is shared because Docker and Nomad hand each other network namespaces as mounts in it.
+/// The overlays take the files that Docker, containerd and CNI write to fixed paths.
+const SET_UP: &str = r#"
+mount -t tmpfs -o mode=755 run /run
+for dir in /etc /opt /var/lib; do
+  mkdir -p "/run/upper$dir" "/run/work$dir"
+  mount -t overlay -o "lowerdir=$dir,upperdir=/run/upper$dir,workdir=/run/work$dir" overlay "$dir"
+done
+mount --make-rshared /
+"$BUSYBOX" ip link set lo up
+"$BUSYBOX" ip link add "$INTERFACE" type bridge
+"$BUSYBOX" ip address add "$ADDRESS/24" dev "$INTERFACE"
+"$BUSYBOX" ip link set "$INTERFACE" up
+exec "$@"
+"#;
+
+/// The sandbox's directory, if this is the process inside.
+pub fn inside() -> Option<PathBuf> {
+    env::var_os(INSIDE).map(PathBuf::from)
+}
+
+/// A command that runs this program inside, and ends with `sandbox`. Nothing can be downloaded
+/// there, so `programs` are installed first.
+pub fn again(
+    sandbox: &Sandbox,
+    programs: &[Program],
+    args: impl IntoIterator<Item = impl AsRef<OsStr>>,
+) -> anyhow::Result<Command> {
+    ensure!(nix::unistd::geteuid().is_root(), "containers need root");
+    for program in programs {
+        program.locate()?;
+    }
+    let (packages, workload) = (Packages::locate()?, built("workload")?);
+    let mut command = Command::new("unshare");
+    sandbox.claim(&mut command);
+    command
+        .args(["--net", "--mount", "--propagation", "private"])
+        .args(["--pid", "--fork", "--kill-child", "--mount-proc"])
+        .args(["sh", "-ec", SET_UP, "sh"])
+        // The first process inherits every orphan, and must wait for them.
+        .arg(packages.path("usr/bin/tini-static"))
+        .arg("--")
+        .arg(env::current_exe()?)
+        .args(args)
+        .env("BUSYBOX", packages.busybox())
+        .envs([("INTERFACE", INTERFACE), ("ADDRESS", ADDRESS)])
+        .env(INSIDE, sandbox.dir())
+        .env("PERCH_TEST_BUILD", workload.parent().context("no build")?);
+    Ok(command)
+}

@@ -151,9 +151,8 @@ fn build() -> anyhow::Result<PathBuf> {
 fn cargo_build(args: &[&str]) -> anyhow::Result<PathBuf> {
     let mut cargo = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
     // Build scripts watch the variables that Cargo sets for a test, and would run again.
-    for (key, _) in env::vars()
-        .filter(|(key, _)| key.starts_with("CARGO_PKG_") || key.starts_with("CARGO_MANIFEST_"))
-    {
+    let watched = ["CARGO_PKG_", "CARGO_MANIFEST_", "OUT_DIR"];
+    for (key, _) in env::vars().filter(|(key, _)| watched.iter().any(|set| key.starts_with(set))) {
         cargo.env_remove(key);
     }
     run(cargo

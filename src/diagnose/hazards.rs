@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use super::Review;
-use crate::model::{Group, Job, JobKind, ServiceSpec, Settings};
+use crate::model::{
+    Group, Instances, Job, JobKind, Placement, Provider, Role, ServiceSpec, Settings,
+};
 
 /// Twice the time that Traefik takes to reload when it watches the catalog.
 const SHORTEST_DELAY: Duration = Duration::from_secs(5);
@@ -20,15 +22,67 @@ pub(super) fn find(job: &Job, running: &[Job], surging: bool, review: &mut Revie
         }
         for service in &group.services {
             let about = |cause: String| format!("service {:?}: {cause}", service.name);
-            let changes = before
-                .iter()
-                .filter_map(|old| provider_change(old, service));
-            review.errors.extend(changes.map(about));
-            review
-                .warnings
-                .extend(timing(job, group, service).into_iter().map(about));
+            for old in &before {
+                let error =
+                    provider_change(old, service).or_else(|| left_behind(old, group, service));
+                match error {
+                    Some(cause) => review.errors.extend([about(cause)]),
+                    None => review
+                        .warnings
+                        .extend(name_given_up(old, service).map(about)),
+                }
+            }
+            let remarks = timing(job, group, service)
+                .into_iter()
+                .chain(in_mesh(service));
+            review.warnings.extend(remarks.map(about));
         }
     }
+}
+
+impl Review {
+    /// Adds what depends on where the job runs now.
+    pub(crate) fn consider_placements(&mut self, job: &Job, placements: &[Placement]) {
+        for group in job.groups.iter().filter(|_| job.kind == JobKind::System) {
+            let live = |placed: &&Placement| placed.is_live() && placed.group == group.name;
+            let nodes = placements.iter().filter(live).count() as u64;
+            self.warnings.extend(only_canaries(group, nodes));
+        }
+    }
+}
+
+/// A system job's `canary` is a percentage, which Nomad rounds up and caps at `max_parallel`.
+fn only_canaries(group: &Group, nodes: u64) -> Option<String> {
+    let replaced = (nodes * group.canaries)
+        .div_ceil(100)
+        .min(group.max_parallel);
+    let kept_apart = group
+        .services
+        .iter()
+        .any(|service| !service.canary_tags.is_empty())
+        || group
+            .listed(Role::Stable)
+            .any(|service| Settings::instances_in(&service.meta) != Instances::All);
+    let place = match nodes {
+        1 => "its only node".into(),
+        _ => format!("all its {nodes} nodes"),
+    };
+    (nodes > 0 && replaced >= nodes && kept_apart).then(|| {
+        format!(
+            "group {:?}: a system job's canary replaces the instance on its node, so on {place} \
+             no promoted instance would serve until promotion; set canary = 0, or run it on more \
+             nodes than get a canary",
+            group.name
+        )
+    })
+}
+
+fn in_mesh(service: &ServiceSpec) -> Option<String> {
+    (service.connect.is_some() && Settings::opted_in(&service.meta)).then(|| {
+        "Connect callers get neither perch's names nor its shares, and reach a canary as soon as \
+         it passes; only Consul's own service-resolver can keep them from it"
+            .into()
+    })
 }
 
 fn stops_all(job: &Job, group: &Group) -> Option<String> {
@@ -57,6 +111,12 @@ fn timing(job: &Job, group: &Group, service: &ServiceSpec) -> Vec<String> {
             "{has}, so load balancers still send requests to instances that have stopped; give \
              the group 10s, or 20s if Traefik polls"
         ));
+    } else if service.task.is_none() && service.group_delay < SHORTEST_DELAY {
+        causes.push(
+            "`nomad alloc restart` does not wait for a task's shutdown_delay, so load balancers \
+             still send requests to the instance; put the delay on the group"
+                .into(),
+        );
     }
     let interval = service
         .checks
@@ -89,6 +149,36 @@ fn provider_change(old: &Group, service: &ServiceSpec) -> Option<String> {
     })
 }
 
+/// Whether `service` was Nomad's own in Consul, and moves to Nomad's registry.
+fn leaves_consul(old: &Group, service: &ServiceSpec) -> bool {
+    let was_there =
+        |other: &ServiceSpec| other.name == service.name && other.provider == Provider::Consul;
+    service.provider == Provider::Nomad && old.services.iter().any(was_there)
+}
+
+/// A group has one provider, so a move for perch's sake takes its other services along.
+fn left_behind(old: &Group, new: &Group, service: &ServiceSpec) -> Option<String> {
+    let taken_along = new.perch_services().next().is_some() && !Settings::opted_in(&service.meta);
+    (taken_along && leaves_consul(old, service)).then(|| {
+        format!(
+            "with provider = \"nomad\" it would vanish from Consul; keep the group's provider, or \
+             first deploy this service too with provider = \"consul\", perch = \"true\" and \
+             perch_name = {:?}",
+            service.name
+        )
+    })
+}
+
+fn name_given_up(old: &Group, service: &ServiceSpec) -> Option<String> {
+    let kept = stable_name(service).filter(|kept| !kept.eq_ignore_ascii_case(&service.name))?;
+    leaves_consul(old, service).then(|| {
+        format!(
+            "with provider = \"nomad\" Consul keeps only perch's name for it; point its callers \
+             at {kept:?} first"
+        )
+    })
+}
+
 pub(super) fn stable_name(service: &ServiceSpec) -> Option<String> {
     let settings = Settings::parse(&service.meta, |text| Ok(text.to_owned()))
         .ok()
@@ -100,4 +190,80 @@ pub(super) fn stable_name(service: &ServiceSpec) -> Option<String> {
             .stable?
             .to_string(),
     )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::Meta;
+
+    fn service(name: &str, provider: Provider, meta: &[(&str, &str)]) -> ServiceSpec {
+        ServiceSpec {
+            name: name.into(),
+            provider,
+            meta: Meta::from_iter(meta.iter().map(|&(key, value)| (key.into(), value.into()))),
+            shutdown_delay: SHORTEST_DELAY,
+            group_delay: SHORTEST_DELAY,
+            ..ServiceSpec::default()
+        }
+    }
+
+    #[test]
+    fn a_system_job_is_warned_only_when_canaries_take_every_node() {
+        for (nodes, percent, max_parallel, warned) in [
+            (1, 10, 1, true),
+            (2, 60, 2, true),
+            (2, 50, 2, false),
+            (2, 100, 1, false),
+            (1, 0, 1, false),
+            (0, 10, 1, false),
+        ] {
+            let group = Group {
+                canaries: percent,
+                max_parallel,
+                services: vec![service("web", Provider::Nomad, &[("perch", "true")])],
+                ..Group::default()
+            };
+            assert_eq!(
+                only_canaries(&group, nodes).is_some(),
+                warned,
+                "{percent}% of {nodes}"
+            );
+        }
+    }
+
+    #[test]
+    fn leaving_consul_is_an_error_only_for_a_service_that_perchs_takes_along() {
+        let findings = |metas: &[&[(&str, &str)]]| {
+            let job = |provider| {
+                let services = ["web", "metrics"].iter().zip(metas);
+                let group = Group {
+                    services: services
+                        .map(|(name, meta)| service(name, provider, meta))
+                        .collect(),
+                    ..Group::default()
+                };
+                Job {
+                    groups: vec![group],
+                    ..Job::default()
+                }
+            };
+            let mut review = Review::default();
+            find(
+                &job(Provider::Nomad),
+                &[job(Provider::Consul)],
+                false,
+                &mut review,
+            );
+            (review.errors.len(), review.warnings.len())
+        };
+        let moved = [("perch", "true"), ("perch_name", "web")];
+        assert_eq!(findings(&[&moved, &[]]), (1, 0));
+        assert_eq!(findings(&[&moved]), (0, 0));
+        assert_eq!(findings(&[&[], &[]]), (0, 0));
+        assert_eq!(
+            findings(&[&[("perch", "true"), ("perch_name", "www")]]),
+            (0, 1)
+        );
+    }
 }

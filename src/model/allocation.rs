@@ -51,8 +51,13 @@ impl Allocation {
         }
     }
 
+    /// The group's port, or else that of the first task with a service that has the label.
     pub(crate) fn port(&self, label: &str) -> Option<&Port> {
-        self.ports.iter().find(|port| port.label == label)
+        let of_tasks = self.services.iter().flat_map(|service| &service.task_ports);
+        self.ports
+            .iter()
+            .chain(of_tasks)
+            .find(|port| port.label == label)
     }
 
     /// Whether it is meant to run and has not ended.

@@ -27,7 +27,9 @@ pub(crate) use name::ServiceName;
 pub(crate) use placement::{Evaluation, EvaluationState, Placement, Shortfall, TaskState};
 pub(crate) use presence::Presence;
 pub(crate) use scope::{Grant, Scope};
-pub(crate) use service::{AddressMode, CheckSpec, Provider, ServiceSpec, Source, SourceCheck};
+pub(crate) use service::{
+    AddressMode, CheckSpec, Connect, Provider, ServiceSpec, Source, SourceCheck,
+};
 pub(crate) use settings::{BadSetting, Header, Instances, Names, Settings};
 pub(crate) use share::Share;
 pub(crate) use split::{Candidacy, Split, StoredSplit};

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::time::Duration;
 
-use super::{Health, Meta, Weights, digest};
+use super::{Health, Meta, Port, Weights, digest};
 
 /// A `service` block. Its text is raw: `${...}` is not yet expanded.
 #[derive(Clone, Default)]
@@ -16,6 +16,9 @@ pub(crate) struct ServiceSpec {
     pub(crate) transient: bool,
     pub(crate) provider: Provider,
     pub(crate) port_label: String,
+    /// The ports in tasks' own `resources`, once allocated: those of its task by their labels,
+    /// which other tasks may use too, and the others as `<task>_<label>`.
+    pub(crate) task_ports: Vec<Port>,
     pub(crate) address_mode: AddressMode,
     /// The job advertises an address of its own choosing, which may be anybody's.
     pub(crate) custom_address: bool,
@@ -29,6 +32,9 @@ pub(crate) struct ServiceSpec {
     pub(crate) job_meta: Meta,
     /// How long the process keeps serving once Nomad decides to stop it.
     pub(crate) shutdown_delay: Duration,
+    /// The group's part of that, which is all that a restart waits for.
+    pub(crate) group_delay: Duration,
+    pub(crate) connect: Option<Connect>,
 }
 
 impl ServiceSpec {
@@ -60,6 +66,15 @@ pub(crate) enum Provider {
     Nomad,
     #[default]
     Consul,
+}
+
+/// A service's part in Consul's service mesh.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Connect {
+    /// The task speaks Connect itself, or is a gateway.
+    Direct,
+    /// With the label of the proxy's port, unless the job asks that nothing probe it.
+    Sidecar(Option<String>),
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -21,6 +21,15 @@ impl Variables<'_> {
         texts.iter().map(|text| self.expand(text)).collect()
     }
 
+    /// The ports that the service can name. The group's come first, as they do in Nomad.
+    pub(crate) fn ports(&self) -> impl Iterator<Item = &Port> {
+        self.alloc.ports.iter().chain(&self.service.task_ports)
+    }
+
+    pub(crate) fn port(&self, label: &str) -> Option<&Port> {
+        self.ports().find(|port| port.label == label)
+    }
+
     /// Values of job meta may hold variables themselves, one level deep.
     fn job_meta(&self, name: &str) -> Option<Result<String, BadSetting>> {
         let wanted = name.strip_prefix("NOMAD_META_")?;
@@ -81,7 +90,7 @@ impl Variables<'_> {
 
     fn network(&self, name: &str) -> Option<String> {
         let name = name.strip_prefix("NOMAD_")?;
-        self.alloc.ports.iter().find_map(|port| {
+        self.ports().find_map(|port| {
             let Port { label, host_ip, .. } = port;
             let kind = name
                 .strip_suffix(&env_name(label))

@@ -1,10 +1,11 @@
 //! An allocation on the wire.
 
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant, SystemTime};
 
 use serde::Deserialize;
 
-use super::job::{Job, nanos};
+use super::job::{Job, TaskResources, nanos};
 use crate::http::null_as_default;
 use crate::model::{Allocation, ClientStatus, JobRef, Port};
 
@@ -63,6 +64,8 @@ struct DeploymentStatus {
 #[serde(rename_all = "PascalCase", default)]
 struct Resources {
     shared: Shared,
+    #[serde(deserialize_with = "null_as_default")]
+    tasks: BTreeMap<String, TaskResources>,
 }
 
 #[derive(Deserialize, Default)]
@@ -90,9 +93,40 @@ struct NetworkStatus {
     address_ipv6: String,
 }
 
+impl Fields {
+    /// The tasks' own ports, under the labels that they have for a service of `viewer`.
+    fn task_ports(&self, viewer: Option<&str>) -> Vec<Port> {
+        let mut ports = Vec::new();
+        for (task, resources) in &self.allocated_resources.tasks {
+            for network in &resources.networks {
+                for port in network.ports() {
+                    let host_port = port.value.try_into().unwrap_or(0);
+                    let (label, mapped) = match viewer == Some(task) {
+                        true => (
+                            port.label.clone(),
+                            self.job.mapped_port(&self.task_group, task, &port.label),
+                        ),
+                        false => (format!("{task}_{}", port.label), None),
+                    };
+                    ports.push(Port {
+                        label,
+                        host_ip: network.ip.clone(),
+                        host_port,
+                        inner_port: mapped.unwrap_or(host_port),
+                    });
+                }
+            }
+        }
+        ports
+    }
+}
+
 impl From<Fields> for Wire {
     fn from(wire: Fields) -> Self {
         let mut services = wire.job.services(&wire.task_group);
+        for service in &mut services {
+            service.task_ports = wire.task_ports(service.task.as_deref());
+        }
         if wire.desired_transition.no_shutdown_delay == Some(true) {
             services
                 .iter_mut()
@@ -151,5 +185,46 @@ pub(super) fn client_status(status: &str) -> ClientStatus {
         "pending" => ClientStatus::Pending,
         "complete" | "failed" | "lost" => ClientStatus::Ended,
         _ => ClientStatus::Running,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn two_tasks_keep_their_own_ports_of_one_label() {
+        let task = |name, port_map| json!({ "Name": name, "Config": { "port_map": port_map }, "Services": [{}] });
+        let allocated = |port| {
+            let ports = json!([{ "Label": "http", "Value": port }]);
+            json!({ "Networks": [{ "IP": "127.0.0.1", "DynamicPorts": ports }] })
+        };
+        let tasks = [
+            task("a", json!([{ "http": 80 }])),
+            task("b", json!({ "http": 81 })),
+        ];
+        let Wire(alloc) = serde_json::from_value(json!({
+            "ID": "x", "Namespace": "default", "JobID": "shop", "TaskGroup": "app", "NodeID": "n",
+            "DesiredStatus": "run", "ClientStatus": "running", "ModifyIndex": 1,
+            "Job": { "TaskGroups": [{ "Name": "app", "Tasks": tasks }] },
+            "AllocatedResources": { "Tasks": { "a": allocated(20001), "b": allocated(20002) } },
+        }))
+        .unwrap();
+        let ports = alloc
+            .services
+            .iter()
+            .flat_map(|service| &service.task_ports);
+        let show = |port: &Port| format!("{} {} {}", port.label, port.host_port, port.inner_port);
+        assert_eq!(
+            Vec::from_iter(ports.map(show)),
+            [
+                "http 20001 80",
+                "b_http 20002 20002",
+                "a_http 20001 20001",
+                "http 20002 81"
+            ]
+        );
     }
 }

@@ -11,7 +11,7 @@ const FIELDS: &str = "\
     ID Name Namespace Region Type Stop Periodic ParameterizedJob TaskGroups Count Update Canary \
     MaxParallel AutoPromote MinHealthyTime Constraints Networks DynamicPorts ReservedPorts Label \
     ShutdownDelay Meta Tasks Lifecycle Sidecar Services Provider PortLabel TaskName AddressMode \
-    Address Tags CanaryTags CanaryMeta Checks Path Protocol Interval Timeout";
+    Address Tags CanaryTags CanaryMeta Checks Path Protocol Interval Timeout Connect Resources";
 /// Those of them, and of the others, whose keys are the user's.
 const OPAQUE: [&str; 5] = ["meta", "canarymeta", "env", "config", "header"];
 

@@ -1,15 +1,13 @@
 //! The parts of a job on the wire that concern services and rollouts. The rest is skipped unread.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
+use super::service::Service;
 use crate::http::null_as_default;
-use crate::model::{
-    self, AddressMode, CheckSpec, JobKind, Meta, Provider, ServiceSpec, Surge, Weights,
-};
+use crate::model::{self, JobKind, Meta, ServiceSpec, Surge};
 
 /// The attribute of the constraint that holds a group's [`SurgeNote`].
 pub(super) const SURGE_ATTRIBUTE: &str = "${meta.perch.surge}";
@@ -40,10 +38,14 @@ impl Job {
     pub(super) fn summary(&self) -> model::Job {
         let group = |group: &Group| {
             let (own, inherited) = (&group.update, &self.update);
-            let ports = group
-                .networks
-                .iter()
-                .flat_map(|network| network.dynamic_ports.iter().chain(&network.reserved_ports));
+            let labels = |networks: &[Network]| {
+                let ports = networks.iter().flat_map(Network::ports);
+                Vec::from_iter(ports.map(|port| port.label.clone()))
+            };
+            let of_tasks = group.tasks.iter().flat_map(|task| {
+                let own = labels(&task.resources.networks).into_iter();
+                own.flat_map(|label| [format!("{}_{label}", task.name), label])
+            });
             let note = group
                 .constraints
                 .iter()
@@ -60,7 +62,10 @@ impl Job {
                     .map_or(Duration::from_secs(10), nanos),
                 reschedule_attempts: (!group.reschedule_policy.unlimited)
                     .then_some(count(group.reschedule_policy.attempts) as usize),
-                port_labels: ports.map(|port| port.label.clone()).collect(),
+                port_labels: labels(&group.networks)
+                    .into_iter()
+                    .chain(of_tasks)
+                    .collect(),
                 services: self.services(&group.name),
                 auto_promote: own.auto_promote.or(inherited.auto_promote) == Some(true),
                 has_sidecar: group.tasks.iter().any(|task| task.config.is_sidecar()),
@@ -83,6 +88,20 @@ impl Job {
             stable: self.stable,
             groups: self.task_groups.iter().map(group).collect(),
         }
+    }
+
+    /// The port inside a task's container, where its driver has a `port_map`.
+    pub(super) fn mapped_port(&self, group: &str, task: &str, label: &str) -> Option<u16> {
+        let group = self.task_groups.iter().find(|other| other.name == group)?;
+        let map = &group
+            .tasks
+            .iter()
+            .find(|other| other.name == task)?
+            .config
+            .port_map;
+        // HCL makes a list of a block, and an object of an attribute.
+        let mut maps = map.as_array().into_iter().flatten().chain([map]);
+        maps.find_map(|map| map[label].as_u64())?.try_into().ok()
     }
 
     /// The services of the group and of its tasks.
@@ -108,6 +127,7 @@ impl Job {
                 job_meta: metas.flat_map(Meta::clone).collect(),
                 shutdown_delay: group
                     .shutdown_delay_of(task.map_or(&service.task_name, |task| &task.name)),
+                group_delay: nanos(group.shutdown_delay.unwrap_or(0)),
                 ..service.into()
             }
         };
@@ -175,17 +195,33 @@ struct Constraint {
 
 #[derive(Deserialize, Default)]
 #[serde(rename_all = "PascalCase", default)]
-struct Network {
+pub(super) struct TaskResources {
+    #[serde(deserialize_with = "null_as_default")]
+    pub(super) networks: Vec<Network>,
+}
+
+#[derive(Deserialize, Default)]
+#[serde(rename_all = "PascalCase", default)]
+pub(super) struct Network {
+    #[serde(rename = "IP")]
+    pub(super) ip: String,
     #[serde(deserialize_with = "null_as_default")]
     dynamic_ports: Vec<Port>,
     #[serde(deserialize_with = "null_as_default")]
     reserved_ports: Vec<Port>,
 }
 
+impl Network {
+    pub(super) fn ports(&self) -> impl Iterator<Item = &Port> {
+        self.dynamic_ports.iter().chain(&self.reserved_ports)
+    }
+}
+
 #[derive(Deserialize, Default)]
 #[serde(rename_all = "PascalCase", default)]
-struct Port {
-    label: String,
+pub(super) struct Port {
+    pub(super) label: String,
+    pub(super) value: i64,
 }
 
 #[derive(Deserialize, Default)]
@@ -197,8 +233,9 @@ struct Lifecycle {
 #[derive(Deserialize, Default)]
 #[serde(default)]
 struct DriverConfig {
-    /// Its shape is up to the driver.
+    /// Their shapes are up to the driver.
     args: serde_json::Value,
+    port_map: serde_json::Value,
 }
 
 impl DriverConfig {
@@ -243,133 +280,11 @@ struct Task {
     #[serde(deserialize_with = "null_as_default")]
     config: DriverConfig,
     #[serde(deserialize_with = "null_as_default")]
+    resources: TaskResources,
+    #[serde(deserialize_with = "null_as_default")]
     meta: Meta,
     #[serde(deserialize_with = "null_as_default")]
     services: Vec<Service>,
-}
-
-#[derive(Deserialize, Default)]
-#[serde(rename_all = "PascalCase", default)]
-struct Service {
-    name: String,
-    task_name: String,
-    provider: String,
-    port_label: String,
-    address_mode: String,
-    address: String,
-    weights: Option<ServiceWeights>,
-    #[serde(deserialize_with = "null_as_default")]
-    tags: Vec<String>,
-    #[serde(deserialize_with = "null_as_default")]
-    canary_tags: Vec<String>,
-    #[serde(deserialize_with = "null_as_default")]
-    meta: Meta,
-    #[serde(deserialize_with = "null_as_default")]
-    canary_meta: Meta,
-    #[serde(deserialize_with = "null_as_default")]
-    checks: Vec<Check>,
-}
-
-#[derive(Deserialize, Default)]
-#[serde(rename_all = "PascalCase", default)]
-struct ServiceWeights {
-    passing: i64,
-    warning: i64,
-}
-
-impl From<&Service> for ServiceSpec {
-    fn from(service: &Service) -> Self {
-        Self {
-            name: service.name.clone(),
-            provider: if service.provider == "nomad" {
-                Provider::Nomad
-            } else {
-                Provider::Consul
-            },
-            port_label: service.port_label.clone(),
-            address_mode: address_mode(&service.address_mode),
-            custom_address: !service.address.is_empty(),
-            tags: service.tags.clone(),
-            canary_tags: service.canary_tags.clone(),
-            meta: service.meta.clone(),
-            canary_meta: service.canary_meta.clone(),
-            weights: service
-                .weights
-                .as_ref()
-                .map_or_else(Weights::default, |weights| Weights {
-                    passing: count(weights.passing).max(1),
-                    warning: count(weights.warning),
-                }),
-            checks: service.checks.iter().map(Into::into).collect(),
-            ..Self::default()
-        }
-    }
-}
-
-#[derive(Deserialize, Default)]
-#[serde(rename_all = "PascalCase", default)]
-struct Check {
-    name: String,
-    r#type: String,
-    port_label: String,
-    address_mode: String,
-    protocol: String,
-    path: String,
-    method: String,
-    #[serde(deserialize_with = "null_as_default")]
-    header: BTreeMap<String, Option<Vec<String>>>,
-    body: String,
-    #[serde(rename = "GRPCService")]
-    grpc_service: String,
-    #[serde(rename = "GRPCUseTLS")]
-    grpc_use_tls: bool,
-    #[serde(rename = "TLSServerName")]
-    tls_server_name: String,
-    #[serde(rename = "TLSSkipVerify")]
-    tls_skip_verify: bool,
-    interval: i64,
-    timeout: i64,
-    success_before_passing: i64,
-    failures_before_warning: i64,
-    failures_before_critical: i64,
-}
-
-impl From<&Check> for CheckSpec {
-    fn from(check: &Check) -> Self {
-        let headers = check.header.iter();
-        Self {
-            name: check.name.clone(),
-            kind: check.r#type.clone(),
-            port_label: check.port_label.clone(),
-            address_mode: address_mode(&check.address_mode),
-            protocol: check.protocol.clone(),
-            path: check.path.clone(),
-            method: check.method.clone(),
-            headers: headers
-                .map(|(name, values)| (name.clone(), values.clone().unwrap_or_default()))
-                .collect(),
-            body: check.body.clone(),
-            grpc_service: check.grpc_service.clone(),
-            grpc_use_tls: check.grpc_use_tls,
-            tls_server_name: check.tls_server_name.clone(),
-            tls_skip_verify: check.tls_skip_verify,
-            interval: nanos(check.interval),
-            timeout: nanos(check.timeout),
-            success_before_passing: count(check.success_before_passing),
-            failures_before_warning: count(check.failures_before_warning),
-            failures_before_critical: count(check.failures_before_critical),
-        }
-    }
-}
-
-fn address_mode(mode: &str) -> AddressMode {
-    match mode {
-        "host" => AddressMode::Host,
-        "driver" => AddressMode::Driver,
-        "alloc" => AddressMode::Alloc,
-        "alloc_ipv6" => AddressMode::AllocIpv6,
-        _ => AddressMode::Auto,
-    }
 }
 
 pub(super) fn nanos(nanos: i64) -> Duration {
@@ -377,6 +292,6 @@ pub(super) fn nanos(nanos: i64) -> Duration {
 }
 
 /// Numbers are read as Go's signed integers, so that no job can make a node's listing unreadable.
-fn count(number: i64) -> u32 {
+pub(super) fn count(number: i64) -> u32 {
     number.try_into().unwrap_or(0)
 }

@@ -6,6 +6,7 @@ mod deployment;
 mod events;
 mod job;
 mod placement;
+mod service;
 mod submit;
 mod validation;
 

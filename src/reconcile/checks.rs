@@ -140,8 +140,7 @@ fn target(vars: Variables, source: &Source, spec: &CheckSpec) -> Result<Fact<Str
         label => vars.expand(label)?,
     };
     let inner_port = || {
-        vars.alloc
-            .port(&label)
+        vars.port(&label)
             .map_or_else(|| number(&label), |port| Ok(port.inner_port))
     };
     let host = match spec.address_mode {
@@ -170,7 +169,7 @@ fn target(vars: Variables, source: &Source, spec: &CheckSpec) -> Result<Fact<Str
 }
 
 fn on_host(vars: Variables, source: &Source, label: &str) -> Result<String, BadSetting> {
-    if let Some(port) = vars.alloc.port(label) {
+    if let Some(port) = vars.port(label) {
         return Ok(host_port(&port.host_ip, port.host_port));
     }
     let host = advertised(vars, source)
@@ -195,7 +194,7 @@ fn number(label: &str) -> Result<u16, BadSetting> {
     let port = label.parse().ok().filter(|&port| port != 0);
     port.ok_or_else(|| {
         BadSetting(format!(
-            "the port {label:?} is neither a label of the group's network nor a number"
+            "the port {label:?} is neither the label of a network port nor a number"
         ))
     })
 }

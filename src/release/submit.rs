@@ -4,6 +4,7 @@ use anyhow::{Context, bail, ensure};
 
 use super::Release;
 use crate::diagnose::Review;
+use crate::http::Index;
 use crate::model::{DeploymentStatus, Ending, Job, JobKind, JobRef, short};
 use crate::nomad::{JobBody, Nomad};
 use crate::rollout::Verdict;
@@ -23,7 +24,7 @@ enum Submitted {
     Refused(Verdict),
 }
 
-/// Nomad's own errors and warnings about a job, which are those of `nomad job validate`.
+/// What only Nomad can tell about a job: the findings of `nomad job validate`, and where it runs.
 pub(super) async fn validation(
     nomad: &Nomad,
     reference: &JobRef,
@@ -31,11 +32,16 @@ pub(super) async fn validation(
 ) -> anyhow::Result<Review> {
     let found = nomad.validate(reference, body).await?;
     let error = |cause| format!("Nomad would reject the job: {cause}");
-    Ok(Review {
+    let mut review = Review {
         errors: found.errors.iter().map(error).collect(),
         warnings: found.warnings.iter().map(|text| nomad_says(text)).collect(),
         ..Review::default()
-    })
+    };
+    if body.job().kind == JobKind::System {
+        let (placements, _) = nomad.placements(reference, Index::default()).await?;
+        review.consider_placements(body.job(), &placements);
+    }
+    Ok(review)
 }
 
 fn nomad_says(warning: &str) -> String {
@@ -176,9 +182,16 @@ impl Release<'_> {
                 self.job
             )
         })?;
-        for warning in receipt.warnings() {
-            self.warn(nomad_says(&warning));
+        let mut warnings = receipt.warnings();
+        // The review has shown those that validation finds. Policies add theirs only now.
+        if !warnings.is_empty()
+            && let Ok(shown) = self.nomad.validate(&self.job, body).await
+        {
+            warnings.retain(|warning| !shown.warnings.contains(warning));
         }
+        warnings
+            .iter()
+            .for_each(|warning| self.warn(nomad_says(warning)));
         // For an unchanged job, the receipt's index is not that of any version.
         let versions = self
             .insist(async || self.nomad.versions(&self.job).await)

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{bail, ensure};
 
 use crate::agent::consider;
-use crate::consul::{Consul, Survey};
+use crate::consul::Survey;
 use crate::diagnose::{self, ConsulSide, JobStatus, NomadSide};
 use crate::http::{Error, Index};
 use crate::model::{
@@ -13,12 +13,12 @@ use crate::model::{
 };
 use crate::nomad::Nomad;
 use crate::reconcile::{Config, Fact, View};
+use crate::release::Traffic;
 use crate::routing::Routers;
 
 pub(crate) struct Inspector {
     pub(crate) nomad: Nomad,
-    pub(crate) consul: Consul,
-    pub(crate) routers: Routers,
+    pub(crate) traffic: Traffic,
 }
 
 pub(crate) enum Subject {
@@ -37,6 +37,7 @@ impl Inspector {
         subject: &Subject,
     ) -> anyhow::Result<(Vec<JobStatus>, BTreeSet<String>)> {
         let survey = self
+            .traffic
             .consul
             .survey(Index::default())
             .await
@@ -47,7 +48,7 @@ impl Inspector {
             let nomad = self.nomad_side(&job).await;
             let consul = match &survey {
                 Ok(survey) => self
-                    .consul_side(&job, survey, nomad.as_ref().ok())
+                    .consul_side(&job, survey, nomad.as_ref().ok(), &mut outages)
                     .await
                     .map_err(|error| error.to_string()),
                 Err(error) => Err(error.to_string()),
@@ -71,7 +72,7 @@ impl Inspector {
                     bail!("neither Nomad nor Consul answers\n  {nomad}\n  {consul}")
                 }
             };
-            let status = diagnose::status(&job, nomad.as_ref(), consul.as_ref(), &self.routers);
+            let status = diagnose::status(&job, nomad.as_ref(), consul.as_ref());
             if status.instances.is_empty() && nomad.is_some() {
                 ensure!(
                     self.nomad.has_job(&job).await?,
@@ -101,7 +102,11 @@ impl Inspector {
         };
         let mut jobs = BTreeSet::new();
         if let Ok(survey) = survey {
-            let catalog = self.consul.catalog(survey.names_of(|_| true)).await?;
+            let catalog = self
+                .traffic
+                .consul
+                .catalog(survey.names_of(|_| true))
+                .await?;
             let owners = catalog.values().flatten().filter_map(|entry| {
                 let named =
                     |name: &str| service.is_none_or(|service| service.eq_ignore_ascii_case(name));
@@ -143,6 +148,7 @@ impl Inspector {
         job: &JobRef,
         survey: &Survey,
         nomad: Option<&NomadSide>,
+        outages: &mut BTreeSet<String>,
     ) -> Result<ConsulSide, Error> {
         // Without allocations to go by, only the entries themselves can say whose they are.
         let allocs: BTreeSet<_> = nomad
@@ -150,13 +156,24 @@ impl Inspector {
             .flat_map(|nomad| &nomad.allocations)
             .map(|alloc| &*alloc.id)
             .collect();
+        let names = survey.names_of(|alloc| allocs.is_empty() || allocs.contains(alloc));
+        let canaries = nomad.iter().flat_map(|nomad| &nomad.allocations);
+        let canaries = canaries
+            .filter(|alloc| alloc.canary)
+            .map(|alloc| alloc.id.clone());
+        let mut seen = self
+            .traffic
+            .observe_names(names, canaries.collect())
+            .await?;
+        if let Err(error) = self.traffic.ask_traefik(&mut seen).await {
+            outages.insert(format!("cannot confirm Traefik's shares: {error}"));
+        }
         Ok(ConsulSide {
-            catalog: self
-                .consul
-                .catalog(survey.names_of(|alloc| allocs.is_empty() || allocs.contains(alloc)))
-                .await?,
-            agents: self.consul.agents().await?,
-            split: match self.consul.split(job, Index::default()).await {
+            routers: seen.routers,
+            catalog: seen.catalog,
+            witness: seen.witness,
+            agents: self.traffic.consul.agents().await?,
+            split: match self.traffic.consul.split(job, Index::default()).await {
                 Ok(((split, _), _)) => split,
                 Err(error) => StoredSplit::Unreadable(error.to_string()),
             },
@@ -209,6 +226,7 @@ impl Inspector {
                     .unwrap_or_else(|_| Node::sketch(&allocs[0])),
             );
             let mut local = self
+                .traffic
                 .consul
                 .on_node(&agent.consul_node, Index::default())
                 .await?
@@ -218,10 +236,15 @@ impl Inspector {
             view.list(Fact::Known(allocs));
             let config = Config {
                 scope: agent.scope.clone().unwrap_or_else(Scope::all),
-                routers: self.routers.clone(),
+                routers: agent
+                    .prefixes
+                    .as_ref()
+                    .map_or(consul.routers.clone(), Routers::new),
                 only: None,
             };
-            if let Some(plan) = consider(&self.nomad, &self.consul, &config, &mut view).await? {
+            if let Some(plan) =
+                consider(&self.nomad, &self.traffic.consul, &config, &mut view).await?
+            {
                 nomad.absences.extend(plan.absences);
                 nomad.warnings.extend(
                     plan.problems

@@ -4,6 +4,11 @@ service_prefix "" {
   policy = "read"
 }
 
+# To show in Consul that it runs.
+service "perch-traefik" {
+  policy = "write"
+}
+
 node_prefix "" {
   policy = "read"
 }

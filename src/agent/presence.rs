@@ -46,15 +46,12 @@ pub(super) async fn keep(context: Context, mut synced: watch::Receiver<bool>) {
                 context.send(News::Local);
                 recovered |= renewals.up();
             }
-            let (check, outages) = (
-                Registration::check_id(&entry.id, 0),
-                context.monitor.outages.current().join("; "),
-            );
+            let outages = context.monitor.outages.current().join("; ");
             match (outages.is_empty(), was_synced) {
                 // A restart that catches up within the TTL is never seen.
                 (true, false) => Ok(()),
-                (true, true) => context.consul.renew(&check, Ok(()), BEAT).await,
-                (false, _) => context.consul.renew(&check, Err(&outages), BEAT).await,
+                (true, true) => context.consul.renew(&entry, Ok(()), BEAT).await,
+                (false, _) => context.consul.renew(&entry, Err(&outages), BEAT).await,
             }
         };
         let result: Result<(), Error> = renewal.await;
@@ -104,6 +101,7 @@ fn registration(context: &Context) -> Registration {
         &context.node_id,
         alloc,
         &config.scope,
+        &config.routers.prefixes(),
         config.routers.unrouted(Vec::new()),
     );
     entry.sign(context.consul.credential().as_deref());

@@ -8,6 +8,7 @@ use super::connection::NomadArgs;
 use super::jobfile::JobFileArgs;
 use super::options::{Format, TrafficArgs};
 use super::output::{Report, table, warn};
+use crate::diagnose::{Intent, ServedBy};
 use crate::model::{Ending, counted};
 use crate::release::{self, Notice};
 
@@ -34,35 +35,56 @@ impl Args {
             }
         };
         let (nomad, job, body) = self.file.load(self.nomad.connect()?, &tell).await?;
-        let review =
-            release::review(&nomad, &self.traffic.connect()?, &job, &body, false, &tell).await?;
+        let review = release::review(
+            &nomad,
+            &self.traffic.connect()?,
+            &job,
+            &body,
+            Intent::default(),
+            &tell,
+        )
+        .await?;
 
         let rows = review.entries.iter().map(|entry| {
-            let by_share = entry
-                .routed_by
-                .iter()
-                .map(|balancer| format!("{balancer} splits by share"));
-            let routes: Vec<_> = entry.routes.iter().cloned().chain(by_share).collect();
-            let routes = if routes.is_empty() {
-                "-".into()
-            } else {
-                routes.join("; ")
-            };
             [
                 entry.group.clone(),
                 entry.service.clone(),
                 entry.role.to_string(),
                 entry.name.clone(),
-                routes,
+                Some(entry.routes.join("; "))
+                    .filter(|routes| !routes.is_empty())
+                    .unwrap_or("-".into()),
             ]
         });
         let mut text = match review.entries.is_empty() {
             true => format!("perch would register nothing for {job}\n"),
             false => format!(
                 "{job}\n{}",
-                table(["GROUP", "SERVICE", "ROLE", "CONSUL NAME", "ROUTES"], rows)
+                table(
+                    ["GROUP", "SERVICE", "ROLE", "CONSUL NAME", "OWN ROUTES"],
+                    rows
+                )
             ),
         };
+        let routes = review.canary_phase.iter().map(|row| {
+            let served_by = match row.served_by {
+                ServedBy::Share => "promoted instances and canaries, by share",
+                ServedBy::Promoted => "promoted instances",
+                ServedBy::Canaries => "canaries",
+                ServedBy::All => "all instances alike, whatever the share",
+                ServedBy::Nobody => "nobody",
+            };
+            let reason = row.reason.as_ref().map(|why| format!(", because {why}"));
+            [
+                row.service.clone(),
+                format!("{} {}", row.router, row.rule),
+                served_by.to_owned() + &reason.unwrap_or_default(),
+            ]
+        });
+        if !review.canary_phase.is_empty() {
+            text += "while there are canaries\n";
+            text += &table(["SERVICE", "ROUTE", "SERVED BY"], routes);
+        }
         review
             .warnings
             .iter()

@@ -8,6 +8,7 @@ use super::output::Report;
 use super::progress::Progress;
 use super::rollout::RolloutArgs;
 use super::steps::StepArgs;
+use crate::diagnose::Intent;
 use crate::model::Ending;
 use crate::release::{Notice, Submission, review};
 
@@ -77,7 +78,10 @@ impl Args {
                 &release.traffic,
                 &release.job,
                 &submission.body,
-                self.surge.is_some(),
+                Intent {
+                    surge: self.surge.is_some(),
+                    steps: release.steps.is_some(),
+                },
                 &tell,
             )
             .await

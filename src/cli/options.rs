@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use clap::builder::NonEmptyStringValueParser;
 
-use crate::model::JobRef;
+use crate::model::{JobRef, Prefixes};
 use crate::release::{Drain, Traffic};
 use crate::routing::Routers;
 use crate::traefik::TraefikApi;
@@ -63,29 +63,32 @@ impl Target {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Load balancers")]
 pub(super) struct PrefixArgs {
-    /// The prefix of Traefik's tags
-    #[arg(
-        long,
-        value_name = "PREFIX",
-        default_value = Routers::TRAEFIK_PREFIX,
-        value_parser = NonEmptyStringValueParser::new()
-    )]
-    traefik_prefix: String,
+    /// The prefix of Traefik's tags; repeat it for several [default: traefik, or what the agents use]
+    #[arg(long, value_name = "PREFIX", value_parser = prefix)]
+    traefik_prefix: Vec<String>,
 
-    /// The prefix of Fabio's route tags
-    #[arg(
-        long,
-        value_name = "PREFIX",
-        default_value = Routers::FABIO_PREFIX,
-        value_parser = NonEmptyStringValueParser::new()
-    )]
-    fabio_prefix: String,
+    /// The prefix of Fabio's route tags; repeat it for several [default: urlprefix-, or what the
+    /// agents use]
+    #[arg(long, value_name = "PREFIX", value_parser = prefix)]
+    fabio_prefix: Vec<String>,
 }
 
 impl PrefixArgs {
     pub(super) fn routers(&self) -> Routers {
-        Routers::new(&self.traefik_prefix, &self.fabio_prefix)
+        Routers::new(&self.prefixes())
     }
+
+    fn prefixes(&self) -> Prefixes {
+        Prefixes {
+            traefik: self.traefik_prefix.iter().cloned().collect(),
+            fabio: self.fabio_prefix.iter().cloned().collect(),
+        }
+    }
+}
+
+fn prefix(text: &str) -> Result<String, &'static str> {
+    let prefix = Some(text.trim()).filter(|prefix| !prefix.is_empty());
+    prefix.map(str::to_owned).ok_or("a prefix cannot be empty")
 }
 
 #[derive(clap::Args)]
@@ -96,7 +99,7 @@ pub(super) struct TrafficArgs {
     traefik_api: Option<String>,
 
     #[command(flatten)]
-    routers: PrefixArgs,
+    prefixes: PrefixArgs,
     #[command(flatten)]
     consul: super::connection::ConsulArgs,
 }
@@ -105,7 +108,7 @@ impl TrafficArgs {
     pub(super) fn connect(&self) -> anyhow::Result<Traffic> {
         Ok(Traffic {
             consul: self.consul.connect()?,
-            routers: self.routers.routers(),
+            prefixes: self.prefixes.prefixes(),
             traefik: self
                 .traefik_api
                 .as_deref()

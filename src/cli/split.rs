@@ -12,7 +12,7 @@ use super::output::{Report, warn};
 use crate::http::Index;
 use crate::model::{Deployment, Ending, Share, Split, short};
 use crate::release::{Service, Traffic};
-use crate::routing::RouterKind;
+use crate::routing::{Intrusion, Route, RouterKind};
 
 /// Set the share of requests that a job's canaries take
 ///
@@ -97,12 +97,13 @@ impl Args {
         );
 
         let (allocs, _) = nomad.placements(&job, Index::default()).await?;
-        let catalog = traffic.catalog(&allocs).await?;
-        // Taking traffic off must work whatever else is broken.
-        let services = match traffic.services(&catalog).await {
-            Err(_) if share == Share::NONE => Vec::new(),
-            services => services?,
-        };
+        let mut observation = traffic.observe_consul(&allocs).await?;
+        match traffic.ask_traefik(&mut observation).await {
+            // Taking traffic off must work whatever else is broken.
+            Err(error) if share != Share::NONE => return Err(error.into()),
+            _ => {}
+        }
+        let services = observation.services();
         if !self.force && share != Share::NONE {
             Traffic::require_routing(&job, &services)?;
         }
@@ -129,9 +130,21 @@ impl Args {
             name,
             routed_by,
             passing_canaries,
+            reading,
             ..
         } in &services
         {
+            reading.doubts.iter().for_each(warn);
+            if let Some((Intrusion::MayBreak(_), sentence)) = reading.intrusion() {
+                warn(format_args!("{name}: {sentence}"));
+            }
+            if share != Share::NONE {
+                reading
+                    .routes
+                    .iter()
+                    .filter_map(Route::why_unsplit)
+                    .for_each(warn);
+            }
             match passing_canaries {
                 _ if routed_by.is_empty() => writeln!(text, "  {name}: not routed by share")?,
                 0 => warn(format_args!(
@@ -148,7 +161,7 @@ impl Args {
         let mut lacking = "no answer".to_owned();
         if tokio::time::timeout(
             self.timeout,
-            traffic.confirm(&catalog, &split, &mut lacking),
+            traffic.confirm(&mut observation, &split, &mut lacking),
         )
         .await
         .is_err()
@@ -159,8 +172,23 @@ impl Args {
                 "timeout: the share is stored but not applied: {lacking}"
             )?;
             fields["reason"] = json!(lacking);
-        } else if traffic.traefik.is_some() {
-            text += "Traefik has applied it\n";
+        } else if let Some(intrusion) = observation.services().iter().find_map(Service::intrusion) {
+            let reason = format!("the share is stored, but does not hold for {intrusion}");
+            if self.force {
+                warn(reason);
+            } else {
+                ending = Ending::Failed;
+                writeln!(text, "failed: {reason}")?;
+                fields["reason"] = json!(reason);
+            }
+        } else if services
+            .iter()
+            .any(|service| service.routed_by.contains(&RouterKind::Traefik))
+        {
+            text += match traffic.traefik {
+                Some(_) => "Traefik has applied it\n",
+                None => "pass --traefik-api to wait until Traefik has applied it\n",
+            };
         }
         (
             fields["previous_share"],

@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use serde_json::json;
 
-use super::connection::{ConsulArgs, NomadArgs};
-use super::options::{Format, Namespace, PrefixArgs};
+use super::connection::NomadArgs;
+use super::options::{Format, Namespace, TrafficArgs};
 use super::output::{Report, clear_screen, say, table, warn};
 use crate::diagnose::JobStatus;
 use crate::inspect::{Inspector, Subject};
@@ -36,19 +36,16 @@ pub(super) struct Args {
     #[command(flatten)]
     pub(super) format: Format,
     #[command(flatten)]
-    routers: PrefixArgs,
-    #[command(flatten)]
     nomad: NomadArgs,
     #[command(flatten)]
-    consul: ConsulArgs,
+    traffic: TrafficArgs,
 }
 
 impl Args {
     pub(super) async fn run(self) -> anyhow::Result<Report> {
         let inspector = Inspector {
             nomad: self.nomad.connect()?,
-            consul: self.consul.connect()?,
-            routers: self.routers.routers(),
+            traffic: self.traffic.connect()?,
         };
         let subject = match (self.job, self.service) {
             (Some(job), _) => Subject::Job(job.trim().to_owned()),
@@ -130,7 +127,7 @@ fn describe(status: &JobStatus) -> Result<String, std::fmt::Error> {
         .filter(|service| service.requested_share.is_some())
     {
         let routing = match &service.routed_by[..] {
-            [] => "no tag routes by share".into(),
+            [] => "nothing routes by share".into(),
             balancers => format!("through {}", RouterKind::list(balancers)),
         };
         let (requested, effective) = (
@@ -142,6 +139,9 @@ fn describe(status: &JobStatus) -> Result<String, std::fmt::Error> {
             "  share of {}: {requested} requested, {effective} effective, {routing}",
             service.name
         )?;
+        for route in &service.canary_routes {
+            writeln!(text, "    the canaries also serve {route}")?;
+        }
     }
 
     let rows = status.instances.iter().map(|row| {

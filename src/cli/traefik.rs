@@ -5,13 +5,12 @@ use std::path::PathBuf;
 use super::connection::ConsulArgs;
 use super::daemon::DaemonArgs;
 use super::output::Report;
-use crate::routing::Routers;
-use crate::routing::traefik::{Dialect, Traefik, Version};
+use crate::routing::traefik::{self, Dialect, Traefik, Version};
 use crate::weighted::{self, Out};
 
 /// Keep the file from which Traefik splits traffic between promoted instances and canaries
 ///
-/// Run it beside each Traefik, and point routers at <name>@file. It reads only Consul.
+/// Run it beside each Traefik, whose file provider must watch the directory. It needs only Consul.
 #[derive(clap::Args)]
 pub(super) struct Args {
     /// The file to keep, in a directory that Traefik's file provider watches
@@ -23,7 +22,7 @@ pub(super) struct Args {
     traefik_version: Version,
 
     /// The prefix of Traefik's tags
-    #[arg(long, value_name = "PREFIX", default_value = Routers::TRAEFIK_PREFIX)]
+    #[arg(long, value_name = "PREFIX", default_value = traefik::PREFIX)]
     traefik_prefix: String,
 
     #[command(flatten)]
@@ -40,10 +39,8 @@ impl Args {
         };
         let (consul, out) = (self.consul.connect()?, Out::open(&self.out)?);
         let work = async |monitor, stop| {
-            tokio::select! {
-                () = weighted::keep(consul, dialect, out, monitor) => Ok(()),
-                () = stop => Ok(()),
-            }
+            weighted::keep(consul, dialect, out, monitor, stop).await;
+            Ok(())
         };
         self.daemon.run(work).await
     }

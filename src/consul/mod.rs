@@ -106,10 +106,10 @@ impl Consul {
             .map(drop)
     }
 
-    /// Renews a TTL check, or fails it for the given reason.
+    /// Renews the TTL check of `entry`, or fails it for the given reason.
     pub(crate) async fn renew(
         &self,
-        check_id: &str,
+        entry: &Registration,
         verdict: Result<(), &str>,
         patience: Duration,
     ) -> Result<(), Error> {
@@ -117,11 +117,12 @@ impl Consul {
             Ok(()) => json!({ "Status": "passing", "Output": "in sync" }),
             Err(reason) => json!({ "Status": "critical", "Output": reason }),
         };
-        let request = self.http.put(&["agent", "check", "update", check_id]);
+        let check = Registration::check_id(&entry.id, 0);
+        let request = self.http.put(&["agent", "check", "update", &check]);
         request
             .body(&body)
             .timeout(patience)
-            .needs("service:write on \"perch-agent\"")
+            .needs(format!("service:write on {:?}", entry.name))
             .send()
             .await
             .map(drop)

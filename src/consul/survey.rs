@@ -10,11 +10,13 @@ use serde::Deserialize;
 
 use super::{Consul, FILTERED};
 use crate::http::{Error, Index, PARALLEL};
-use crate::model::{EntryKey, Instance, Presence};
+use crate::model::{EntryKey, Instance, Keeper, Presence};
 
 #[derive(Default)]
 pub(crate) struct Survey {
     pub(crate) names: BTreeMap<String, BTreeSet<Sighting>>,
+    /// For the names of Nomad's own entries, something that changes with their health and tags.
+    pub(crate) sources: BTreeMap<String, BTreeSet<u64>>,
     /// Whether each entry passes.
     pub(crate) entries: BTreeMap<EntryKey, bool>,
     pub(crate) has_agents: bool,
@@ -65,6 +67,10 @@ impl Consul {
         };
         for check in &checks {
             survey.has_agents |= check.service_name == Presence::NAME;
+            if check.service_id.starts_with("_nomad-task-") {
+                let seen = survey.sources.entry(check.service_name.clone());
+                seen.or_default().insert(check.modify_index);
+            }
             if let Some(key) = EntryKey::parse(&check.service_id) {
                 let node_fails = failing.contains(&check.node);
                 *survey.entries.entry(key.clone()).or_insert(true) &=
@@ -98,6 +104,11 @@ impl Consul {
             .buffer_unordered(PARALLEL)
             .try_collect()
             .await
+    }
+
+    pub(crate) async fn keepers(&self) -> Result<Vec<Keeper>, Error> {
+        let (instances, _) = self.instances(Keeper::NAME, Index::default()).await?;
+        Ok(instances.iter().filter_map(Keeper::from_instance).collect())
     }
 
     pub(crate) async fn agents(&self) -> Result<Vec<Presence>, Error> {

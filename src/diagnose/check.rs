@@ -1,39 +1,56 @@
 //! What a job would register, and what in it would drop traffic.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use serde::Serialize;
 
 use super::hazards::{self, stable_name};
-use super::rehearsal::{Entry, rehearse};
+use super::phase::{self, Findings, RouteRow, Wish};
+use super::rehearsal::{self, Entry, Rehearsal, rehearse};
 use crate::model::{
-    Group, Job, JobRef, Presence, Provider, Role, Scope, ServiceSpec, Settings, Share,
+    Group, Instances, Job, JobRef, Keeper, Prefixes, Presence, Provider, Role, Scope, ServiceSpec,
+    Settings,
 };
 use crate::reconcile::Config;
-use crate::routing::Routers;
+use crate::routing::traefik::Flaw;
+use crate::routing::{Names, Pool, Routers, Witness};
 
 pub(crate) struct Surroundings {
     /// The versions of the job that have live allocations.
     pub(crate) running: Vec<Job>,
     /// `None` when Consul was not asked.
     pub(crate) agents: Option<Vec<Presence>>,
-    /// The tags of every name in the catalog.
-    pub(crate) names: BTreeMap<String, Vec<String>>,
-    pub(crate) routers: Routers,
+    pub(crate) keepers: Vec<Keeper>,
+    pub(crate) names: Names,
+    /// Those given as flags.
+    pub(crate) prefixes: Prefixes,
+}
+
+/// What the command is about to do with the job.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Intent {
     /// `--surge` keeps instances up.
-    pub(crate) surging: bool,
+    pub(crate) surge: bool,
+    pub(crate) steps: bool,
 }
 
 #[derive(Default, Serialize)]
 pub(crate) struct Review {
     pub(crate) entries: Vec<Entry>,
+    /// Who would serve each route while there are canaries.
+    pub(crate) canary_phase: Vec<RouteRow>,
     pub(crate) errors: BTreeSet<String>,
     pub(crate) warnings: BTreeSet<String>,
 }
 
-pub(crate) fn review(reference: &JobRef, job: &Job, around: &Surroundings) -> Review {
+pub(crate) fn review(
+    reference: &JobRef,
+    job: &Job,
+    around: &Surroundings,
+    intent: Intent,
+) -> Review {
     let mut review = Review::default();
-    hazards::find(job, &around.running, around.surging, &mut review);
+    hazards::find(job, &around.running, intent.surge, &mut review);
     let scopes = around
         .agents
         .iter()
@@ -56,61 +73,117 @@ pub(crate) fn review(reference: &JobRef, job: &Job, around: &Surroundings) -> Re
             .errors
             .insert(cause + "; run the agents, with that --namespace");
     }
+    // The agents do what their own flags say, whatever this command has been told.
+    let agents = around.agents.as_deref().unwrap_or_default();
+    let routers = Routers::learned(&around.prefixes, agents);
     let config = Config {
         scope: scope.unwrap_or_else(Scope::all),
-        routers: around.routers.clone(),
+        routers: match agents.iter().any(|agent| agent.prefixes.is_some()) {
+            true => Routers::learned(&Prefixes::default(), agents),
+            false => routers.clone(),
+        },
         only: None,
     };
+    let witness = Witness {
+        names: around.names.clone(),
+        keepers: around.keepers.clone(),
+        canaries: BTreeSet::from([rehearsal::CANARY.to_owned()]),
+        traefik: None,
+    };
 
-    for group in &job.groups {
-        let before: Vec<_> = around
-            .running
-            .iter()
-            .filter_map(|running| running.group(&group.name))
-            .collect();
-        let rehearsal = rehearse(reference, group, &config, &around.names);
+    let rehearse = |group| rehearse(reference, group, &config, &around.names);
+    let rehearsals: Vec<_> = job.groups.iter().map(rehearse).collect();
+    review.find_flaws(&rehearsals, &routers, &witness);
+    for (group, mut rehearsal) in job.groups.iter().zip(rehearsals) {
         for service in &group.services {
-            let about = |cause: String| format!("service {:?}: {cause}", service.name);
-            let own = |found: &BTreeSet<(String, String)>| -> Vec<_> {
-                found
-                    .iter()
-                    .filter(|(name, _)| *name == service.name)
-                    .map(|(_, cause)| cause.clone())
-                    .collect()
+            let own = |found: &BTreeSet<(String, String)>| {
+                let own = found.iter().filter(|(name, _)| *name == service.name);
+                Vec::from_iter(own.map(|(_, cause)| cause.clone()))
             };
-            let entries: Vec<_> = rehearsal
-                .entries
+            let before = around
+                .running
                 .iter()
-                .filter(|entry| entry.slot == service.slot())
-                .collect();
-            let changes = before
-                .iter()
-                .flat_map(|old| changes(old, group, service, &around.routers));
-            let errors = own(&rehearsal.refusals)
-                .into_iter()
-                .chain(unrouted_share(service, &entries))
-                .chain(changes);
-            review.errors.extend(errors.map(about));
-            review
-                .warnings
-                .extend(own(&rehearsal.remarks).into_iter().map(about));
+                .filter_map(|old| old.group(&group.name));
+            let changes = before.flat_map(|old| changes(old, group, service, &routers));
+            let (refusals, remarks) = (own(&rehearsal.refusals), own(&rehearsal.remarks));
+            let mut found =
+                review.read_routes(group, service, &mut rehearsal, &routers, &witness, intent);
+            found.errors.extend(refusals.into_iter().chain(changes));
+            found.warnings.extend(remarks);
+            review.add(&service.name, found);
         }
         review.entries.extend(rehearsal.entries);
     }
     review
 }
 
-fn unrouted_share(service: &ServiceSpec, entries: &[&Entry]) -> Option<String> {
-    let share = Settings::parse(&service.meta, |text| Ok(text.to_owned()))
-        .ok()?
-        .share;
-    let stable = entries.iter().find(|entry| entry.role == Role::Stable)?;
-    (share != Share::NONE && stable.routed_by.is_empty()).then(|| {
-        format!(
-            "perch_share is {share}%, and nothing routes by share; {}",
-            Routers::advice(&stable.name)
-        )
-    })
+impl Review {
+    fn add(&mut self, service: &str, Findings { errors, warnings }: Findings) {
+        let about = |cause: String| format!("service {service:?}: {cause}");
+        self.errors.extend(errors.into_iter().map(about));
+        self.warnings.extend(warnings.into_iter().map(about));
+    }
+
+    /// A router of one group may lead to a service of another.
+    fn find_flaws(&mut self, rehearsals: &[Rehearsal], routers: &Routers, witness: &Witness) {
+        let mut catalog = crate::routing::Catalog::new();
+        for (name, entries) in rehearsals.iter().flat_map(|own| own.catalog.clone()) {
+            catalog.entry(name).or_default().extend(entries);
+        }
+        let promoted = catalog.values().flatten();
+        for entry in promoted.filter(|entry| !entry.id.contains(rehearsal::CANARY)) {
+            let mut found = Findings::default();
+            for flaw in routers.flaws(entry, &catalog, witness) {
+                match flaw {
+                    Flaw::Certain(cause) => found.errors.push(cause),
+                    Flaw::Possible(cause) => found.warnings.push(cause),
+                }
+            }
+            let service = entry.owner().map_or(entry.name.clone(), |own| own.service);
+            self.add(&service, found);
+        }
+    }
+
+    /// Notes who serves the routes of `service`, and returns what is wrong with that.
+    fn read_routes(
+        &mut self,
+        group: &Group,
+        service: &ServiceSpec,
+        rehearsal: &mut Rehearsal,
+        routers: &Routers,
+        witness: &Witness,
+        intent: Intent,
+    ) -> Findings {
+        let is_own =
+            |entry: &&mut Entry| entry.slot == service.slot() && entry.role == Role::Stable;
+        let Some(entry) = rehearsal.entries.iter_mut().find(is_own) else {
+            return Findings::default();
+        };
+        let pools = Pool::all(&rehearsal.catalog);
+        let Some(pool) = pools.iter().find(|pool| pool.name == entry.name) else {
+            return Findings::default();
+        };
+        let mut reading = routers.read(pool, witness);
+        entry.routed_by = reading.routed_by();
+        if group.canaries == 0 {
+            return Findings::default();
+        }
+        if reading.remedy.is_some() {
+            // From the job's own text, in which variables still stand.
+            reading.remedy = routers
+                .canary_tags(&service.name, &service.tags, &service.canary_tags)
+                .or(reading.remedy);
+        }
+        self.canary_phase
+            .extend(phase::rows(&service.name, &reading));
+        let canaries = pool.canaries.as_ref();
+        let wish = Wish {
+            share: canaries.map(|own| own.candidacy.share).unwrap_or_default(),
+            steps: intent.steps,
+            mixing: Settings::instances_in(&service.meta) == Instances::All,
+        };
+        phase::findings(&reading, wish)
+    }
 }
 
 /// What goes wrong while instances of `old` and of `new` are registered together.

@@ -3,8 +3,10 @@
 mod check;
 mod hazards;
 mod link;
+mod phase;
 mod rehearsal;
 mod status;
 
-pub(crate) use check::{Review, Surroundings, review};
+pub(crate) use check::{Intent, Review, Surroundings, review};
+pub(crate) use phase::ServedBy;
 pub(crate) use status::{ConsulSide, JobStatus, NomadSide, status};

@@ -1,16 +1,20 @@
 //! Runs the agent's own planner on a made-up promoted instance and a made-up canary of a group.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::time::Instant;
 
 use serde::Serialize;
 
 use crate::model::{
-    Allocation, ClientStatus, Group, Instance, JobRef, Node, Port, Role, ServiceSpec, StoredSplit,
-    Variables, template,
+    Allocation, ClientStatus, Group, Instance, JobRef, Node, Port, Provider, Role, ServiceSpec,
+    StoredSplit, Variables, template,
 };
 use crate::reconcile::{self, Absence, Answer, Config, Fact, Question, View, Write};
-use crate::routing::{Pool, RouterKind, Witness};
+use crate::routing::{Catalog, Names, RouterKind};
+
+const PROMOTED: &str = "00000000-0000-0000-0000-000000000000";
+/// The canary's allocation.
+pub(super) const CANARY: &str = "00000000-0000-0000-0000-000000000001";
 
 #[derive(Serialize)]
 pub(crate) struct Entry {
@@ -28,16 +32,13 @@ pub(crate) struct Entry {
 #[derive(Default)]
 pub(super) struct Rehearsal {
     pub(super) entries: Vec<Entry>,
+    /// What Consul would hold of the two, from perch and from Nomad.
+    pub(super) catalog: Catalog,
     pub(super) refusals: BTreeSet<(String, String)>,
     pub(super) remarks: BTreeSet<(String, String)>,
 }
 
-pub(super) fn rehearse(
-    job: &JobRef,
-    group: &Group,
-    config: &Config,
-    names: &BTreeMap<String, Vec<String>>,
-) -> Rehearsal {
+pub(super) fn rehearse(job: &JobRef, group: &Group, config: &Config, names: &Names) -> Rehearsal {
     let mut rehearsal = Rehearsal::default();
     for canary in [false, true] {
         let alloc = stand_in(job, group, canary);
@@ -59,7 +60,11 @@ pub(super) fn rehearse(
             }
             Question::Catalog => Answer::Catalog(names.clone()),
             Question::Split(_) => Answer::Split(StoredSplit::Absent),
-            Question::Peers(_) => Answer::Peers(Vec::new()),
+            Question::Peers(name) => {
+                let all = rehearsal.catalog.values().flatten();
+                let peers = all.filter(|peer| peer.name.eq_ignore_ascii_case(name));
+                Answer::Peers(peers.cloned().collect())
+            }
             _ => Answer::SourceChecks(Vec::new()),
         };
         let mut view = View::new();
@@ -88,38 +93,43 @@ pub(super) fn rehearse(
             };
             list.insert((problem.service, problem.cause));
         }
-        for action in plan
-            .actions
-            .into_iter()
-            .filter(|_| !canary || group.canaries > 0)
-        {
+        let mut registered = Vec::new();
+        for action in plan.actions {
             let Write::Register(entry) = action.write else {
                 continue;
-            };
-            let model = Instance {
-                tags: entry.tags,
-                ..Instance::default()
             };
             rehearsal.entries.push(Entry {
                 group: group.name.clone(),
                 service: action.owner.service,
                 role: action.owner.role,
-                routes: config.routers.describe(&model.tags),
-                routed_by: if canary {
-                    Vec::new()
-                } else {
-                    let pool = Pool {
-                        name: &action.name,
-                        model: &model,
-                        canaries: None,
-                    };
-                    config.routers.routed_by(&pool, &Witness::default())
-                },
+                routes: config.routers.describe(&entry.tags),
+                routed_by: Vec::new(),
                 name: action.name,
                 slot: action.owner.slot,
             });
+            registered.push(Instance {
+                id: entry.id,
+                name: entry.name,
+                address: entry.address,
+                port: entry.port,
+                tags: entry.tags,
+                meta: entry.meta,
+                ..Instance::default()
+            });
+        }
+        let in_consul = sources.into_iter().zip(&alloc.services);
+        let in_consul = in_consul.filter(|(_, service)| service.provider == Provider::Consul);
+        for instance in registered
+            .into_iter()
+            .chain(in_consul.map(|(source, _)| source))
+        {
+            let of_name = rehearsal.catalog.entry(instance.name.clone());
+            of_name.or_default().push(instance);
         }
     }
+    rehearsal
+        .entries
+        .retain(|entry| entry.role == Role::Stable || group.canaries > 0);
     rehearsal
 }
 
@@ -131,11 +141,11 @@ fn stand_in(job: &JobRef, group: &Group, canary: bool) -> Allocation {
         inner_port: 20_000,
     };
     Allocation {
-        id: "00000000-0000-0000-0000-000000000000".into(),
+        id: if canary { CANARY } else { PROMOTED }.into(),
         name: format!("{}.{}[0]", job.id, group.name),
         job: job.clone(),
         job_name: job.id.clone(),
-        job_version: 0,
+        job_version: canary.into(),
         job_create_index: 0,
         region: "global".into(),
         group: group.name.clone(),

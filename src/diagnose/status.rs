@@ -6,11 +6,11 @@ use serde::Serialize;
 
 use super::link::{self, Break};
 use crate::model::{
-    Allocation, Deployment, DeploymentStatus, Health, Instance, JobRef, Owner, Presence, Role,
-    Settings, Share, StoredSplit, host_port,
+    Allocation, Deployment, DeploymentStatus, Health, Instance, Instances, JobRef, Owner, Presence,
+    Role, Settings, Share, StoredSplit, host_port,
 };
 use crate::reconcile::Absence;
-use crate::routing::{Catalog, Pool, RouterKind, Routers, Witness};
+use crate::routing::{Catalog, Pool, Route, RouterKind, Routers, Witness};
 
 #[derive(Default)]
 pub(crate) struct NomadSide {
@@ -25,7 +25,9 @@ pub(crate) struct NomadSide {
 
 #[derive(Default)]
 pub(crate) struct ConsulSide {
+    pub(crate) routers: Routers,
     pub(crate) catalog: Catalog,
+    pub(crate) witness: Witness,
     pub(crate) agents: Vec<Presence>,
     pub(crate) split: StoredSplit,
     pub(crate) filtered: bool,
@@ -54,8 +56,12 @@ pub(crate) struct ServiceRow {
     pub(crate) name: String,
     /// `None` without canaries, or when the stored split is unreadable.
     pub(crate) requested_share: Option<Share>,
+    /// The most that they get of any production route, in any way. `None` if that cannot be told.
     pub(crate) effective_share: Option<Share>,
     pub(crate) routed_by: Vec<RouterKind>,
+    /// Previews, and routes of their own.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) canary_routes: Vec<String>,
 }
 
 #[derive(Serialize)]
@@ -77,7 +83,6 @@ pub(crate) fn status(
     job: &JobRef,
     nomad: Option<&NomadSide>,
     consul: Option<&ConsulSide>,
-    routers: &Routers,
 ) -> JobStatus {
     let all = consul
         .into_iter()
@@ -119,13 +124,12 @@ pub(crate) fn status(
         warnings.retain(|warning| !warning.ends_with(why));
         warnings.push(why.clone());
     }
-    let services = consul.into_iter().flat_map(|consul| {
+    let mut services = Vec::new();
+    if let Some(consul) = consul {
         let own = |pool: &Pool| entries.iter().any(|(entry, _)| entry.name == pool.name);
-        Pool::all(&consul.catalog)
-            .into_iter()
-            .filter(own)
-            .map(|pool| service(&pool, &consul.split, routers))
-    });
+        let pools = Pool::all(&consul.catalog).into_iter().filter(own);
+        services.extend(pools.map(|pool| service(&pool, consul, &mut warnings)));
+    }
     JobStatus {
         job: job.id.clone(),
         namespace: job.namespace.clone(),
@@ -137,21 +141,47 @@ pub(crate) fn status(
                 status: deployment.status,
                 description: deployment.description.clone(),
             }),
-        services: services.collect(),
+        services,
         instances,
         warnings,
     }
 }
 
-fn service(pool: &Pool, split: &StoredSplit, routers: &Routers) -> ServiceRow {
+fn service(pool: &Pool, consul: &ConsulSide, warnings: &mut Vec<String>) -> ServiceRow {
+    let ConsulSide {
+        routers,
+        witness,
+        split,
+        ..
+    } = consul;
+    let reading = routers.read(pool, witness);
+    let canaries = pool.canaries.as_ref();
+    let requested = canaries.and_then(|canaries| split.share_of(&canaries.candidacy).ok());
+
+    let mixes = pool.promoted[0].owner.instances == Instances::All;
+    let intrusion = reading.intrusion().filter(|_| !mixes).map(|(_, why)| why);
+    let unmet = reading
+        .routes
+        .iter()
+        .filter(|_| requested > Some(Share::NONE));
+    let own = intrusion
+        .into_iter()
+        .chain(unmet.filter_map(Route::why_unsplit));
+    let own = own.map(|warning| format!("{}: {warning}", pool.name));
+    for warning in own.chain(reading.doubts.iter().cloned()) {
+        if !warnings.contains(&warning) {
+            warnings.push(warning);
+        }
+    }
+    let side_routes = reading.side_routes.iter();
     ServiceRow {
         name: pool.name.to_owned(),
-        requested_share: pool
-            .canaries
-            .as_ref()
-            .and_then(|canaries| split.share_of(&canaries.candidacy).ok()),
-        effective_share: routers.share(pool, split),
-        routed_by: routers.routed_by(pool, &Witness::default()),
+        requested_share: requested,
+        effective_share: routers.share(pool, split, witness),
+        routed_by: reading.routed_by(),
+        canary_routes: side_routes
+            .map(|(router, rule)| format!("{router} {rule}"))
+            .collect(),
     }
 }
 

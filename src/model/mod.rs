@@ -6,6 +6,7 @@ mod ending;
 mod entry;
 mod instance;
 mod job;
+mod keeper;
 mod name;
 mod placement;
 mod presence;
@@ -23,9 +24,10 @@ pub(crate) use ending::Ending;
 pub(crate) use entry::{Check, EntryKey, Owner, Probe, Registration, Role, Tls, digest};
 pub(crate) use instance::{CheckState, Health, Instance, Weights};
 pub(crate) use job::{Group, Job, JobKind, Surge};
+pub(crate) use keeper::Keeper;
 pub(crate) use name::ServiceName;
 pub(crate) use placement::{Evaluation, EvaluationState, Placement, Shortfall, TaskState};
-pub(crate) use presence::Presence;
+pub(crate) use presence::{Prefixes, Presence};
 pub(crate) use scope::{Grant, Scope};
 pub(crate) use service::{
     AddressMode, CheckSpec, Connect, Provider, ServiceSpec, Source, SourceCheck,

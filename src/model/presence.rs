@@ -1,10 +1,19 @@
 //! An agent's entry for itself. Like the others, it is a stored format.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::{Check, Instance, Probe, Registration, Scope};
 
 const TTL: Duration = Duration::from_secs(5);
+
+/// What the tags of a cluster's load balancers start with.
+#[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[serde(default)]
+pub(crate) struct Prefixes {
+    pub(crate) traefik: BTreeSet<String>,
+    pub(crate) fabio: BTreeSet<String>,
+}
 
 #[derive(Clone, Debug)]
 pub(crate) struct Presence {
@@ -15,6 +24,8 @@ pub(crate) struct Presence {
     pub(crate) alloc: Option<String>,
     /// `None` when the list was too long to store.
     pub(crate) scope: Option<Scope>,
+    /// `None` for an agent of release 0.1, which did not tell.
+    pub(crate) prefixes: Option<Prefixes>,
     /// Why the agent is not in sync, if it is not.
     pub(crate) trouble: Option<String>,
 }
@@ -40,6 +51,7 @@ impl Presence {
         node: &str,
         alloc: Option<&str>,
         scope: &Scope,
+        prefixes: &Prefixes,
         unrouted: Vec<String>,
     ) -> Registration {
         let meta = [
@@ -47,6 +59,7 @@ impl Presence {
             ("perch-node", node.to_owned()),
             ("perch-sidecar-of", alloc.unwrap_or_default().to_owned()),
             ("perch-namespaces", scope.to_string()),
+            ("perch-prefixes", serde_json::json!(prefixes).to_string()),
             ("perch-agent-version", env!("CARGO_PKG_VERSION").to_owned()),
         ];
         let fitting = meta
@@ -75,6 +88,10 @@ impl Presence {
                 .get("perch-namespaces")
                 .and_then(grants)
                 .map(Scope),
+            prefixes: instance
+                .meta
+                .get("perch-prefixes")
+                .and_then(|json| serde_json::from_str(json).ok()),
             trouble: instance.failure().map(str::to_owned),
         })
     }

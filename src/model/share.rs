@@ -27,6 +27,12 @@ impl Share {
         (rest / divisor, own / divisor)
     }
 
+    /// This share, and `other` of what it leaves.
+    pub(crate) fn and_of_the_rest(self, other: Self) -> Self {
+        let left = u64::from(Self::ALL.0 - self.0) * u64::from(Self::ALL.0 - other.0);
+        Self::from_weights(left, u64::from(Self::ALL.0).pow(2) - left)
+    }
+
     /// The inverse of [`Self::weights`].
     pub(crate) fn from_weights(rest: u64, own: u64) -> Self {
         let hundredths = own

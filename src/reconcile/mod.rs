@@ -11,11 +11,11 @@ mod live;
 mod pass;
 mod plan;
 mod registration;
+mod share;
 mod source;
 #[cfg(test)]
 mod tests;
 mod view;
-mod weights;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};

@@ -52,9 +52,20 @@ impl<'a> Subject<'a> {
         }
     }
 
+    /// A canary's `tags`, expanded as far as anyone has done so.
+    fn next_tags(&self) -> Vec<String> {
+        let Self { vars, source, .. } = self;
+        let expand = |tag: &String| vars.expand(tag).unwrap_or_else(|_| tag.clone());
+        match vars.service.canary_tags.as_slice() {
+            [] => source.tags.clone(),
+            _ => vars.service.tags.iter().map(expand).collect(),
+        }
+    }
+
     /// Whether the source is in Consul under a name other than `name`, with routes of its own.
-    fn source_is_routed(&self, name: &ServiceName) -> bool {
-        self.vars.service.provider == Provider::Consul && !name.is(&self.source.name)
+    pub(super) fn source_is_routed(&self, name: &str) -> bool {
+        self.vars.service.provider == Provider::Consul
+            && !name.eq_ignore_ascii_case(&self.source.name)
     }
 }
 
@@ -78,11 +89,12 @@ impl Pass<'_> {
         };
         let mut tags = tags;
         if let Some(candidacy) = self.candidacy(subject)? {
-            let Fact::Known(routes) = self.weighted_routes(subject, name, &candidacy, &checks)
+            let Fact::Known(with_share) =
+                self.tags_with_share(subject, name, &candidacy, tags, &checks)
             else {
                 return Ok(Fact::Unknown);
             };
-            tags.extend(routes);
+            tags = with_share;
             meta.extend(candidacy.to_meta());
         }
         let tags = self.accept(subject, self.config.routers.sanitize(tags));
@@ -152,13 +164,20 @@ impl Pass<'_> {
         let Fact::Known(tags) = source::tags(*vars, source, owner.role)? else {
             return Ok(Fact::Unknown);
         };
-        let tags = routers.copy(&tags, subject.source_is_routed(name));
+        let tags = routers.copy(&tags, subject.source_is_routed(name.as_str()));
+        if owner.role == Role::Canary && owner.instances != Instances::All {
+            let all = [&vars.service.tags[..], &vars.service.canary_tags].concat();
+            let strangers = routers.strangers(&all).into_iter();
+            strangers.for_each(|cause| self.report(*vars, cause));
+        }
         let guarded = match owner.role {
             Role::Stable => return Ok(Fact::Known(tags)),
             Role::Canary if owner.instances == Instances::All => self.beside_promoted(name, tags),
             Role::Canary if vars.service.canary_tags.is_empty() => {
                 return Ok(Fact::Known(routers.unrouted(tags)));
             }
+            // Nothing can collide, so the whole catalog need not be watched.
+            Role::Canary if routers.asks_for_nothing(&tags) => return Ok(Fact::Known(tags)),
             Role::Canary => self.apart_from_production(subject, name, tags),
         };
         Ok(match guarded {
@@ -190,7 +209,7 @@ impl Pass<'_> {
         let servers = self
             .config
             .routers
-            .servers(&self.tags_once_promoted(subject, stable));
+            .servers(&self.routes_once_promoted(subject, stable.as_str()));
         if servers.len() > MAX_META_VALUE {
             return Err(BadSetting(
                 "its tags define too many Traefik services with a port or scheme of their own"
@@ -206,17 +225,22 @@ impl Pass<'_> {
         }))
     }
 
-    /// A canary's `tags`, expanded as far as anyone has done so.
-    fn tags_once_promoted(&self, subject: &Subject, stable: &ServiceName) -> Vec<String> {
-        let Subject { vars, source, .. } = subject;
-        let expand = |tag: &String| vars.expand(tag).unwrap_or_else(|_| tag.clone());
-        let tags = match vars.service.canary_tags.as_slice() {
-            [] => source.tags.clone(),
-            _ => vars.service.tags.iter().map(expand).collect(),
-        };
-        self.config
-            .routers
-            .copy(&tags, subject.source_is_routed(stable))
+    /// The tags of the canary's entry under `stable`, once it is promoted.
+    fn tags_once_promoted(&self, subject: &Subject, stable: &str) -> Vec<String> {
+        let routers = &self.config.routers;
+        routers.copy(&subject.next_tags(), subject.source_is_routed(stable))
+    }
+
+    /// The same, with those that route Nomad's own entry.
+    pub(super) fn routes_once_promoted(&self, subject: &Subject, stable: &str) -> Vec<String> {
+        let nomads = subject
+            .source_is_routed(stable)
+            .then(|| subject.next_tags());
+        [
+            nomads.unwrap_or_default(),
+            self.tags_once_promoted(subject, stable),
+        ]
+        .concat()
     }
 
     fn beside_promoted(&mut self, name: &ServiceName, tags: Vec<String>) -> Fact<Guarded> {
@@ -245,11 +269,12 @@ impl Pass<'_> {
         let Fact::Known(Answer::Catalog(catalog)) = self.ask(Question::Catalog) else {
             return Fact::Unknown;
         };
-        let promoted = subject
-            .names
-            .stable
-            .as_ref()
-            .map(|stable| (stable.as_str(), self.tags_once_promoted(subject, stable)));
+        let promoted = subject.names.stable.as_ref().map(|stable| {
+            (
+                stable.as_str(),
+                self.tags_once_promoted(subject, stable.as_str()),
+            )
+        });
         let production = catalog
             .iter()
             .filter(|(other, _)| !name.is(other))

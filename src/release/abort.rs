@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, bail};
 
-use super::Release;
+use super::{Release, Service};
 use crate::http::Index;
 use crate::model::{Deployment, DeploymentStatus, Ending, Job, Role, Split, short};
 use crate::rollout::Verdict;
@@ -45,15 +45,22 @@ impl Release<'_> {
     ) -> anyhow::Result<()> {
         self.note_canaries(&Vec::from_iter(&self.placements(job).await?))
             .await;
+        let mut intruding = false;
         if job.uses_perch() && deployment.is_in_canary() {
             let mut lacking = "no answer".to_owned();
             match tokio::time::timeout(drain.timeout, self.withdraw(deployment, &mut lacking)).await
             {
-                Ok(Ok(())) => {
+                Ok(Ok(left)) => {
+                    let what = match left.is_empty() {
+                        true => "the canaries' routes",
+                        false => "perch's entries for the canaries",
+                    };
                     self.event(format!(
-                        "withdrew the canaries' routes; draining for {}",
+                        "withdrew {what}; draining for {}",
                         humantime::format_duration(drain.time)
                     ));
+                    intruding = !left.is_empty();
+                    left.into_iter().for_each(|route| self.warn(route));
                     tokio::time::sleep(drain.time).await;
                 }
                 Ok(Err(error)) => self.warn(format_args!("cannot drain the canaries: {error:#}")),
@@ -61,10 +68,21 @@ impl Release<'_> {
             }
         }
         self.give_up(job, Some(deployment)).await?;
+        if intruding {
+            match tokio::time::timeout(drain.timeout, self.await_nomads_withdrawal()).await {
+                Ok(Ok(())) => self.event("Nomad has withdrawn its own entries for the canaries"),
+                _ => self.warn("Nomad's own entries for the canaries may still be in Consul"),
+            }
+        }
         self.roll_back(job).await
     }
 
-    async fn withdraw(&self, deployment: &Deployment, lacking: &mut String) -> anyhow::Result<()> {
+    /// Returns a sentence for each way by which the canaries are still reached.
+    async fn withdraw(
+        &self,
+        deployment: &Deployment,
+        lacking: &mut String,
+    ) -> anyhow::Result<Vec<String>> {
         let split = Split::withdrawn(&deployment.id);
         self.insist(async || self.traffic.set(&self.job, &split).await)
             .await?;
@@ -94,8 +112,35 @@ impl Release<'_> {
             );
         }
         let (placements, _) = self.nomad.placements(&self.job, Index::default()).await?;
-        let catalog = self.traffic.catalog(&placements).await?;
-        self.traffic.confirm(&catalog, &split, lacking).await;
-        Ok(())
+        let mut observation = self.traffic.observe_consul(&placements).await?;
+        self.traffic
+            .confirm(&mut observation, &split, lacking)
+            .await;
+        let services = observation.services();
+        let doubts = services.iter().flat_map(|service| &service.reading.doubts);
+        doubts.for_each(|doubt| self.warn(doubt));
+        Ok(services.iter().flat_map(ways_left).collect())
     }
+
+    async fn await_nomads_withdrawal(&self) -> anyhow::Result<()> {
+        loop {
+            let (placements, _) = self.nomad.placements(&self.job, Index::default()).await?;
+            let services = self.traffic.observe_consul(&placements).await?.services();
+            if services.iter().all(|service| ways_left(service).is_empty()) {
+                return Ok(());
+            }
+            tokio::time::sleep(Duration::from_millis(100)).await;
+        }
+    }
+}
+
+/// Only Nomad can withdraw its own entries, and does so when it stops the canaries.
+fn ways_left(service: &Service) -> Vec<String> {
+    let until = "until Nomad stops them";
+    let side_routes = service.reading.side_routes.iter();
+    let own =
+        side_routes.map(|(router, rule)| format!("{until}, the canaries serve {router} {rule}"));
+    let intrusion = service.reading.certain_intrusion();
+    own.chain(intrusion.map(|sentence| format!("{until}, {sentence}")))
+        .collect()
 }

@@ -25,7 +25,7 @@ pub(crate) use record::Record;
 pub(crate) use review::review;
 pub(crate) use steps::{Analysis, Figures, Probe, StepRecord, Steps};
 pub(crate) use submit::Submission;
-pub(crate) use traffic::{Service, Traffic};
+pub(crate) use traffic::{Observation, Service, Traffic};
 
 /// How long to try before anything has answered. A wrong address should not take long to tell.
 const FIRST_CONTACT: Duration = Duration::from_secs(5);

@@ -1,10 +1,8 @@
 //! Gathering what `check` needs to know about a job's surroundings.
 
-use std::collections::BTreeMap;
-
 use super::submit::validation;
 use super::{Tell, Traffic, first_contact};
-use crate::diagnose::{self, Review, Surroundings};
+use crate::diagnose::{self, Intent, Review, Surroundings};
 use crate::http::Index;
 use crate::model::{Job, JobRef};
 use crate::nomad::{JobBody, Nomad};
@@ -15,7 +13,7 @@ pub(crate) async fn review(
     traffic: &Traffic,
     reference: &JobRef,
     body: &JobBody,
-    surging: bool,
+    intent: Intent,
     tell: Tell<'_>,
 ) -> anyhow::Result<Review> {
     let job = body.job();
@@ -33,22 +31,23 @@ pub(crate) async fn review(
             .filter(is_running)
             .collect();
         let consul = &traffic.consul;
-        let (agents, names) = match job.uses_perch() {
+        let (agents, keepers, names) = match job.uses_perch() {
             true => (
                 Some(consul.agents().await?),
+                consul.keepers().await?,
                 consul.names(Index::default()).await?.0,
             ),
-            false => (None, BTreeMap::new()),
+            false => Default::default(),
         };
         anyhow::Ok(Surroundings {
             running,
             agents,
+            keepers,
             names,
-            routers: traffic.routers.clone(),
-            surging,
+            prefixes: traffic.prefixes.clone(),
         })
     };
-    let mut review = diagnose::review(reference, job, &first_contact(tell, look).await?);
+    let mut review = diagnose::review(reference, job, &first_contact(tell, look).await?, intent);
     let nomads = first_contact(tell, async || validation(nomad, reference, body).await).await?;
     review.errors.extend(nomads.errors);
     review.warnings.extend(nomads.warnings);

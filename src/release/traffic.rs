@@ -1,4 +1,4 @@
-//! Setting a job's share, and seeing the load balancers apply it.
+//! Setting a job's share, and seeing what the load balancers do with it.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -7,17 +7,26 @@ use anyhow::{anyhow, bail};
 use serde::Serialize;
 
 use crate::consul::Consul;
-use crate::http::Index;
-use crate::model::{JobRef, Placement, Share, Split, StoredSplit};
-use crate::routing::{Catalog, Pool, RouterKind, Routers, Witness};
+use crate::http::{Error, Index};
+use crate::model::{JobRef, Placement, Prefixes, Share, Split, StoredSplit};
+use crate::routing::{Catalog, Pool, Reading, RouterKind, Routers, Witness};
 use crate::traefik::TraefikApi;
 
 const POLL: Duration = Duration::from_millis(20);
 
 pub(crate) struct Traffic {
     pub(crate) consul: Consul,
-    pub(crate) routers: Routers,
+    /// Those given as flags. The agents tell their own.
+    pub(crate) prefixes: Prefixes,
     pub(crate) traefik: Option<TraefikApi>,
+}
+
+/// A job's routing at one moment.
+#[derive(Default)]
+pub(crate) struct Observation {
+    pub(crate) routers: Routers,
+    pub(crate) catalog: Catalog,
+    pub(crate) witness: Witness,
 }
 
 /// One of a job's stable names, as routing sees it.
@@ -30,45 +39,111 @@ pub(crate) struct Service {
     /// `perch_share`, if it has canaries.
     #[serde(skip)]
     pub(crate) starting_share: Option<Share>,
+    #[serde(skip)]
+    pub(crate) reading: Reading,
+}
+
+impl Observation {
+    pub(crate) fn services(&self) -> Vec<Service> {
+        let service = |pool: Pool| {
+            let reading = self.routers.read(&pool, &self.witness);
+            let canaries = pool.canaries.as_ref();
+            Service {
+                name: pool.name.to_owned(),
+                routed_by: reading.routed_by(),
+                passing_canaries: canaries.map_or(0, |canaries| canaries.passing().count()),
+                starting_share: canaries.map(|canaries| canaries.candidacy.share),
+                reading,
+            }
+        };
+        Pool::all(&self.catalog).into_iter().map(service).collect()
+    }
+}
+
+impl Service {
+    /// How its canaries get production's requests whatever their share, if they do.
+    pub(crate) fn intrusion(&self) -> Option<String> {
+        Some(format!(
+            "{}: {}",
+            self.name,
+            self.reading.certain_intrusion()?
+        ))
+    }
 }
 
 impl Traffic {
-    /// Every name under which one of `allocs` has an entry.
-    pub(crate) async fn catalog(&self, allocs: &[Placement]) -> anyhow::Result<Catalog> {
-        let allocs: BTreeSet<_> = allocs.iter().map(|placed| &*placed.id).collect();
+    /// What Consul shows of the job that has `allocs`, and what Traefik's API does.
+    pub(crate) async fn observe(&self, allocs: &[Placement]) -> Result<Observation, Error> {
+        let mut observation = self.observe_consul(allocs).await?;
+        self.ask_traefik(&mut observation).await?;
+        Ok(observation)
+    }
+
+    pub(crate) async fn observe_consul(&self, allocs: &[Placement]) -> Result<Observation, Error> {
+        let ids: BTreeSet<_> = allocs.iter().map(|placed| &*placed.id).collect();
         let (survey, _) = self.consul.survey(Index::default()).await?;
-        Ok(self
-            .consul
-            .catalog(survey.names_of(|alloc| allocs.contains(alloc)))
-            .await?)
+        let canaries = allocs.iter().filter(|placed| placed.canary);
+        let canaries = canaries.map(|placed| placed.id.clone()).collect();
+        self.observe_names(survey.names_of(|alloc| ids.contains(alloc)), canaries)
+            .await
     }
 
-    pub(crate) async fn services(&self, catalog: &Catalog) -> anyhow::Result<Vec<Service>> {
-        let mut services = Vec::new();
-        for pool in Pool::all(catalog) {
-            let routed_by = self.routers.routed_by(&pool, &self.witness(&pool).await?);
-            services.push(Service {
-                name: pool.name.to_owned(),
-                routed_by,
-                passing_canaries: pool
-                    .canaries
-                    .iter()
-                    .flat_map(|canaries| canaries.passing())
-                    .count(),
-                starting_share: pool.canaries.map(|canaries| canaries.candidacy.share),
-            });
+    /// `canaries` are the allocations that Nomad has as such.
+    pub(crate) async fn observe_names(
+        &self,
+        names: Vec<String>,
+        canaries: BTreeSet<String>,
+    ) -> Result<Observation, Error> {
+        let consul = &self.consul;
+        let (agents, keepers, (names, _), catalog) = tokio::try_join!(
+            consul.agents(),
+            consul.keepers(),
+            consul.names(Index::default()),
+            self.catalog(names),
+        )?;
+        Ok(Observation {
+            routers: Routers::learned(&self.prefixes, &agents),
+            catalog,
+            witness: Witness {
+                names,
+                keepers,
+                canaries,
+                traefik: None,
+            },
+        })
+    }
+
+    pub(crate) async fn ask_traefik(&self, observation: &mut Observation) -> Result<(), Error> {
+        if let Some(api) = &self.traefik {
+            let pools = Pool::all(&observation.catalog);
+            let lookups = pools
+                .iter()
+                .flat_map(|pool| observation.routers.lookups(pool));
+            observation.witness.traefik = Some(api.look_up(lookups.collect()).await?);
         }
-        Ok(services)
+        Ok(())
     }
 
-    /// Fails unless a share would move some of `job`'s traffic.
+    /// The instances of `names`, and of their sources.
+    pub(crate) async fn catalog(&self, names: Vec<String>) -> Result<Catalog, Error> {
+        let mut catalog = self.consul.catalog(names).await?;
+        let mut sources = Pool::source_names(catalog.values().flatten());
+        sources.retain(|name| !catalog.contains_key(name));
+        catalog.extend(self.consul.catalog(Vec::from_iter(sources)).await?);
+        Ok(catalog)
+    }
+
+    /// Fails unless a share would decide how much of `job`'s traffic the canaries get.
     pub(crate) fn require_routing(job: &JobRef, services: &[Service]) -> anyhow::Result<()> {
+        if let Some(intrusion) = services.iter().find_map(Service::intrusion) {
+            bail!("no share can hold for {intrusion}");
+        }
         match services {
             [] => bail!("{job} has no promoted perch instance in Consul; `perch status` tells why"),
-            [Service { name, .. }, ..]
+            [Service { name, reading, .. }, ..]
                 if services.iter().all(|service| service.routed_by.is_empty()) =>
             {
-                bail!("nothing routes {name} by share; {}", Routers::advice(name))
+                bail!("nothing routes {name} by share: {}", reading.why_unsplit())
             }
             _ => Ok(()),
         }
@@ -95,33 +170,30 @@ impl Traffic {
         Ok(before.cloned())
     }
 
-    /// Waits until Fabio's weights are in the catalog, and Traefik runs its own if it can be asked.
-    /// Keeps `lacking` up to date, for a caller that gives up.
-    pub(crate) async fn confirm(&self, catalog: &Catalog, split: &Split, lacking: &mut String) {
+    /// Waits until the load balancers run `split`, as far as they can be seen. Keeps `observation`
+    /// and `lacking` up to date, for a caller that gives up.
+    pub(crate) async fn confirm(
+        &self,
+        observation: &mut Observation,
+        split: &Split,
+        lacking: &mut String,
+    ) {
         let stored = StoredSplit::Valid(split.clone());
-        loop {
-            match self.check(catalog.keys().cloned().collect(), &stored).await {
-                Ok(()) => return,
-                Err(error) => *lacking = format!("{error:#}"),
-            }
+        while let Err(error) = self.check(observation, &stored).await {
+            *lacking = format!("{error:#}");
             tokio::time::sleep(POLL).await;
         }
     }
 
-    async fn check(&self, names: Vec<String>, stored: &StoredSplit) -> anyhow::Result<()> {
-        for pool in Pool::all(&self.consul.catalog(names).await?) {
-            let witness = self.witness(&pool).await?;
-            let confirmed = self.routers.confirm(&pool, stored, &witness);
+    async fn check(&self, seen: &mut Observation, stored: &StoredSplit) -> anyhow::Result<()> {
+        let names = seen.catalog.keys().cloned().collect();
+        (seen.catalog, seen.witness.keepers) =
+            tokio::try_join!(self.catalog(names), self.consul.keepers())?;
+        self.ask_traefik(seen).await?;
+        for pool in Pool::all(&seen.catalog) {
+            let confirmed = seen.routers.confirm(&pool, stored, &seen.witness);
             confirmed.map_err(anyhow::Error::msg)?;
         }
         Ok(())
-    }
-
-    async fn witness(&self, pool: &Pool<'_>) -> anyhow::Result<Witness> {
-        let traefik = match &self.traefik {
-            Some(api) => Some(api.look_up(self.routers.lookups(pool)).await?),
-            None => None,
-        };
-        Ok(Witness { traefik })
     }
 }

@@ -1,16 +1,27 @@
 //! A stable name's instances, with the canaries that may take a share of its requests.
 
-use std::collections::BTreeMap;
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
 
-use crate::model::{Candidacy, Instance, JobRef, Owner, Role, Share, StoredSplit};
+use crate::model::{Candidacy, Health, Instance, JobRef, Owner, Role, Share, StoredSplit};
 
 /// Instances by Consul name.
 pub(crate) type Catalog = BTreeMap<String, Vec<Instance>>;
 
 pub(crate) struct Pool<'a> {
     pub(crate) name: &'a str,
-    pub(crate) model: &'a Instance,
+    /// Never empty. The first is the model, whose tags stand for all.
+    pub(crate) promoted: Vec<Member<'a>>,
     pub(crate) canaries: Option<Canaries<'a>>,
+    catalog: &'a Catalog,
+}
+
+/// A promoted instance.
+pub(crate) struct Member<'a> {
+    pub(crate) entry: &'a Instance,
+    pub(crate) owner: Owner,
+    /// Nomad's own entry for it, if that is in Consul under another name.
+    pub(crate) source: Option<&'a Instance>,
 }
 
 /// The canaries of one deployment.
@@ -22,65 +33,78 @@ pub(crate) struct Canaries<'a> {
 
 impl<'a> Pool<'a> {
     pub(crate) fn all(catalog: &'a Catalog) -> Vec<Self> {
-        let mut promoted = BTreeMap::<&str, Vec<(&Instance, Owner)>>::new();
         let mut canaries = BTreeMap::<String, Vec<(&Instance, Owner, Candidacy)>>::new();
         for instance in catalog.values().flatten() {
-            match (instance.owner(), instance.candidacy()) {
-                (Some(owner), Some(candidacy)) => {
-                    canaries
-                        .entry(candidacy.stable_name.clone())
-                        .or_default()
-                        .push((instance, owner, candidacy));
-                }
-                (Some(owner), None) if owner.role == Role::Stable => {
-                    promoted
-                        .entry(&instance.name)
-                        .or_default()
-                        .push((instance, owner));
-                }
-                _ => {}
+            if let (Some(owner), Some(candidacy)) = (instance.owner(), instance.candidacy()) {
+                let of_pool = canaries.entry(candidacy.stable_name.clone()).or_default();
+                of_pool.push((instance, owner, candidacy));
             }
         }
-
-        let pool = |(name, promoted): (&'a str, Vec<(&'a Instance, Owner)>)| {
-            let model = Self::model(promoted.iter().map(|(instance, _)| *instance))?;
-            let mut own = canaries.remove(name).unwrap_or_default();
-            own.retain(|(_, canary, _)| promoted.iter().any(|(_, owner)| owner.is_peer_of(canary)));
-            // Promoted canaries keep their share through the grace period, unless new ones have
-            // come.
-            let unpromoted = |canary: &Owner| {
-                !promoted
-                    .iter()
-                    .any(|(_, owner)| owner.alloc == canary.alloc)
-            };
-            let newest = own
-                .iter()
-                .max_by_key(|(_, canary, _)| (unpromoted(canary), canary.version));
-            let canaries = newest.map(|(_, owner, candidacy)| Canaries {
-                job: owner.job.clone(),
-                candidacy: candidacy.clone(),
-                instances: own
-                    .iter()
-                    .filter(|(.., other)| other.deployment == candidacy.deployment)
-                    .map(|(instance, ..)| *instance)
-                    .collect(),
-            });
-            Some(Self {
-                name,
-                model,
-                canaries,
-            })
+        let pool = |name: &'a String| {
+            let mut pool = Self::named(catalog, name, |_| true)?;
+            pool.admit(canaries.remove(name).unwrap_or_default());
+            Some(pool)
         };
-        promoted.into_iter().filter_map(pool).collect()
+        catalog.keys().filter_map(pool).collect()
     }
 
-    /// The promoted instance whose tags stand for all: the newest of the healthiest.
-    pub(crate) fn model(promoted: impl IntoIterator<Item = &'a Instance>) -> Option<&'a Instance> {
-        let rank = |instance: &&Instance| {
-            let version = instance.owner().map(|owner| owner.version);
-            (instance.health(), std::cmp::Reverse(version))
+    /// The instances under `name` that the owner of a canary is to replace.
+    pub(crate) fn replaced_by(canary: &Owner, catalog: &'a Catalog, name: &'a str) -> Option<Self> {
+        Self::named(catalog, name, |owner| replaces(canary, owner))
+    }
+
+    /// The names under which Nomad may have entries for the instances in `catalog`, and which
+    /// `catalog` must hold for their routes to be seen.
+    pub(crate) fn source_names<'i>(
+        entries: impl IntoIterator<Item = &'i Instance>,
+    ) -> BTreeSet<String> {
+        let source = |entry: &Instance| {
+            let owner = entry.owner().filter(|owner| owner.role == Role::Stable)?;
+            (owner.service != entry.name).then_some(owner.service)
         };
-        promoted.into_iter().min_by_key(rank)
+        entries.into_iter().filter_map(source).collect()
+    }
+
+    /// Puts into `fresh` the entries of Nomad's that `catalog` has and that have left since, for as
+    /// long as perch holds the instance. At a promotion, Nomad may remove the last entry that has
+    /// production's tags before it gives them to another.
+    pub(crate) fn hold_sources(catalog: &Catalog, fresh: &mut Catalog) {
+        let mut held = Vec::new();
+        for (name, entries) in catalog {
+            let members = fresh.get(name).unwrap_or(entries).iter();
+            for member in members.filter_map(|entry| Member::of(entry, catalog)) {
+                let left = fresh.contains_key(&member.owner.service)
+                    && source_in(fresh, member.entry, &member.owner).is_none();
+                held.extend(member.source.filter(|_| left).cloned());
+            }
+        }
+        for source in held {
+            fresh.entry(source.name.clone()).or_default().push(source);
+        }
+    }
+
+    /// The entries whose tags are production's routes: perch's, and Nomad's own if it has one.
+    pub(super) fn fronts(&self) -> impl Iterator<Item = &'a Instance> {
+        let source = self.promoted.iter().find_map(|member| member.source);
+        [self.promoted[0].entry].into_iter().chain(source)
+    }
+
+    /// The entries under the name of `front` that get requests, and those of them that are
+    /// canaries. `known` has canaries that perch may have no entry for, by allocation.
+    pub(super) fn behind(&self, front: &Instance, known: &BTreeSet<String>) -> Behind<'a> {
+        let listed = self.canaries.iter().flat_map(|own| &own.instances);
+        let canaries: BTreeSet<_> = listed
+            .filter_map(|entry| Some(entry.owner()?.alloc))
+            .chain(known.iter().cloned())
+            .filter(|alloc| !self.has_promoted(alloc))
+            .collect();
+        let all = self.catalog.get(&front.name).into_iter().flatten();
+        let (canaries, others) = all
+            .filter(|entry| entry.health() != Health::Critical)
+            .partition(|entry| {
+                entry.has_role(Role::Canary) || canaries.iter().any(|alloc| is_nomads(entry, alloc))
+            });
+        Behind { canaries, others }
     }
 
     /// What the canaries should be getting: nothing while none of them passes.
@@ -92,6 +116,70 @@ impl<'a> Pool<'a> {
             _ => Ok(Share::NONE),
         }
     }
+
+    fn named(catalog: &'a Catalog, name: &'a str, wanted: impl Fn(&Owner) -> bool) -> Option<Self> {
+        let entries = catalog.get(name)?.iter();
+        let mut promoted: Vec<_> = entries
+            .filter_map(|entry| Member::of(entry, catalog))
+            .filter(|member| wanted(&member.owner))
+            .collect();
+        promoted.sort_by_key(|member| (member.entry.health(), Reverse(member.owner.version)));
+        (!promoted.is_empty()).then_some(Self {
+            name,
+            promoted,
+            canaries: None,
+            catalog,
+        })
+    }
+
+    /// Takes the canaries of one deployment from among those that name this pool.
+    fn admit(&mut self, mut own: Vec<(&'a Instance, Owner, Candidacy)>) {
+        own.retain(|(_, canary, _)| {
+            let mut promoted = self.promoted.iter();
+            promoted.any(|member| member.owner.is_peer_of(canary))
+        });
+        // Promoted canaries keep their share through the grace period, unless new ones have come.
+        let newest = own
+            .iter()
+            .max_by_key(|(_, canary, _)| (!self.has_promoted(&canary.alloc), canary.version));
+        let Some((_, owner, candidacy)) = newest else {
+            return;
+        };
+        // The model is the one that the canaries' agents go by.
+        self.promoted
+            .sort_by_key(|member| !replaces(owner, &member.owner));
+        self.canaries = Some(Canaries {
+            job: owner.job.clone(),
+            candidacy: candidacy.clone(),
+            instances: own
+                .iter()
+                .filter(|(.., other)| other.deployment == candidacy.deployment)
+                .map(|(instance, ..)| *instance)
+                .collect(),
+        });
+    }
+
+    fn has_promoted(&self, alloc: &str) -> bool {
+        self.promoted
+            .iter()
+            .any(|member| member.owner.alloc == alloc)
+    }
+}
+
+pub(super) struct Behind<'a> {
+    pub(super) canaries: Vec<&'a Instance>,
+    pub(super) others: Vec<&'a Instance>,
+}
+
+impl<'a> Member<'a> {
+    fn of(entry: &'a Instance, catalog: &'a Catalog) -> Option<Self> {
+        let owner = entry.owner().filter(|owner| owner.role == Role::Stable)?;
+        Some(Self {
+            source: source_in(catalog, entry, &owner),
+            entry,
+            owner,
+        })
+    }
 }
 
 impl<'a> Canaries<'a> {
@@ -101,4 +189,21 @@ impl<'a> Canaries<'a> {
             .copied()
             .filter(|canary| canary.is_passing())
     }
+}
+
+fn replaces(canary: &Owner, promoted: &Owner) -> bool {
+    canary.is_peer_of(promoted) && canary.version != promoted.version
+}
+
+fn source_in<'a>(catalog: &'a Catalog, entry: &Instance, owner: &Owner) -> Option<&'a Instance> {
+    let mut sources = catalog.get(&owner.service)?.iter();
+    sources.find(|source| {
+        source.name != entry.name && is_nomads(source, &owner.alloc) && source.port == entry.port
+    })
+}
+
+fn is_nomads(instance: &Instance, alloc: &str) -> bool {
+    let rest = instance.id.strip_prefix("_nomad-task-");
+    rest.and_then(|rest| rest.strip_prefix(alloc))
+        .is_some_and(|rest| rest.starts_with('-'))
 }

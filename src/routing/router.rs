@@ -1,12 +1,12 @@
 //! The questions that every load balancer answers.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
-use super::Pool;
 use super::fabio::Fabio;
 use super::traefik::{Seen, Traefik};
-use crate::model::{Share, StoredSplit};
+use super::{Applicant, Pool, Reading};
+use crate::model::{Keeper, Share, StoredSplit};
 
 /// A load balancer, as far as it can be told from another: by the prefix of its tags.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -34,9 +34,16 @@ impl fmt::Display for RouterKind {
     }
 }
 
-/// What is known of the load balancers beyond the catalog's tags.
+/// Every name in the catalog, with the tags of all its instances together.
+pub(crate) type Names = BTreeMap<String, Vec<String>>;
+
+/// What is known of the load balancers beyond a pool's own entries.
 #[derive(Default)]
 pub(crate) struct Witness {
+    pub(crate) names: Names,
+    pub(crate) keepers: Vec<Keeper>,
+    /// The allocations that Nomad has as canaries.
+    pub(crate) canaries: BTreeSet<String>,
     /// `None` unless Traefik's API was asked.
     pub(crate) traefik: Option<Seen>,
 }
@@ -69,6 +76,14 @@ impl Router {
         match self {
             Self::Traefik(traefik) => Some(traefik.off()),
             Self::Fabio(_) => None,
+        }
+    }
+
+    /// Whether `tags` ask it for any route.
+    pub(super) fn serves(&self, tags: &[String]) -> bool {
+        match self {
+            Self::Traefik(traefik) => traefik.serves(tags),
+            Self::Fabio(fabio) => tags.iter().any(|tag| fabio.owns(tag)),
         }
     }
 
@@ -118,19 +133,43 @@ impl Router {
         }
     }
 
-    /// Whether it routes the pool by share.
-    pub(super) fn splits(&self, pool: &Pool, witness: &Witness) -> bool {
+    /// Changes `canary_tags` so that they keep a canary out of the routes in `tags`.
+    pub(super) fn set_apart(&self, name: &str, tags: &[String], canary_tags: &mut Vec<String>) {
         match self {
-            Self::Traefik(traefik) => traefik.splits(pool, witness.traefik.as_ref()),
-            Self::Fabio(fabio) => fabio.splits(pool),
+            Self::Traefik(traefik) => traefik.set_apart(name, tags, canary_tags),
+            Self::Fabio(fabio) => drop(fabio.guard(canary_tags, &[(name, tags)])),
         }
     }
 
-    /// The share that it gives the canaries when they should have `wanted`.
-    pub(super) fn share(&self, pool: &Pool, wanted: Option<Share>) -> Option<Share> {
+    /// Adds what a canary's entry must carry to take its share.
+    pub(super) fn equip(&self, canary: &Applicant, pool: &Pool, tags: &mut Vec<String>) {
         match self {
-            Self::Traefik(_) => wanted,
-            Self::Fabio(fabio) => Some(fabio.share(pool)),
+            Self::Traefik(traefik) => traefik.equip(canary, pool, tags),
+            Self::Fabio(fabio) => fabio.equip(canary, pool, tags),
+        }
+    }
+
+    /// Takes the share from an equipped entry named `name`.
+    pub(super) fn shut(&self, name: &str, own: &[String], tags: &mut Vec<String>) {
+        match self {
+            Self::Traefik(traefik) => traefik.shut(name, tags),
+            Self::Fabio(fabio) => fabio.shut(own, tags),
+        }
+    }
+
+    /// Adds its routes to the pool, and who serves them.
+    pub(super) fn read(&self, pool: &Pool, witness: &Witness, reading: &mut Reading) {
+        match self {
+            Self::Traefik(traefik) => traefik.read(pool, witness, reading),
+            Self::Fabio(fabio) => fabio.read(pool, witness, reading),
+        }
+    }
+
+    /// The share that it runs, intrusions aside. `None` if that cannot be told.
+    pub(super) fn share(&self, pool: &Pool, stored: &StoredSplit, seen: &Witness) -> Option<Share> {
+        match self {
+            Self::Traefik(traefik) => traefik.share(pool, stored, seen),
+            Self::Fabio(fabio) => Some(fabio.shares(pool).max().unwrap_or_default()),
         }
     }
 
@@ -141,11 +180,9 @@ impl Router {
         stored: &StoredSplit,
         witness: &Witness,
     ) -> Result<(), String> {
-        let wanted = pool.effective_share(stored)?;
-        match (self, &witness.traefik) {
-            (Self::Traefik(traefik), Some(seen)) => traefik.confirm(pool, stored, wanted, seen),
-            (Self::Traefik(_), None) => Ok(()),
-            (Self::Fabio(fabio), _) => fabio.confirm(pool, wanted),
+        match self {
+            Self::Traefik(traefik) => traefik.confirm(pool, stored, witness),
+            Self::Fabio(fabio) => fabio.confirm(pool, pool.effective_share(stored)?),
         }
     }
 

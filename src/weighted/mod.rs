@@ -1,6 +1,8 @@
 //! The loop of `perch traefik`: from Consul to the file of weighted services.
 
+mod mirror;
 mod out;
+mod presence;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -9,120 +11,160 @@ use std::time::Duration;
 use metrics::{counter, gauge};
 use serde_json::json;
 use tokio::sync::watch;
-use tokio::time::Instant;
 use tracing::{info, warn};
 
 use crate::consul::{Consul, Survey};
-use crate::http::Error;
-use crate::model::{Share, StoredSplit};
+use crate::http::{Error, Index};
+use crate::model::{Keeper, Registration, Share, StoredSplit};
 use crate::monitor::{self, Monitor};
-use crate::routing::Catalog;
-use crate::routing::traefik::{self, Dialect};
-use crate::watch::{Backend, Task, follow, jittered};
+use crate::routing::Names;
+use crate::routing::traefik::{self, Dialect, Inputs};
+use crate::watch::{Backend, Line, Task, follow};
+use mirror::Mirror;
 pub(crate) use out::Out;
 
-/// A change to an entry's meta alone does not show in its checks.
-const RESYNC: Duration = Duration::from_secs(600);
 /// How soon a file that someone removed or edited is put right.
 const RECHECK: Duration = Duration::from_secs(5);
 
 const BLIND: &str = "Consul shows no perch entry at all, so the file stays as it is; if perch is \
                      in use, the token needs node:read and service:read";
 
-/// Runs until it is dropped. The file changes only after complete and successful reads.
-pub(crate) async fn keep(consul: Consul, dialect: Dialect, out: Out, monitor: Monitor) {
-    info!(version = env!("CARGO_PKG_VERSION"), file = %out.path().display(), "starting");
-    let outages = monitor.outages.clone();
-    let (survey_sender, mut surveys) = watch::channel(None);
-    let (splits_sender, mut splits) = watch::channel(None);
-    let (line, client) = (
-        outages.line(Backend::Consul, "watch Consul's catalog"),
-        consul.clone(),
-    );
-    let _surveying = Task::spawn(async move {
-        follow(
-            line,
-            |index| client.survey(index),
-            |read| drop(survey_sender.send_replace(read.ok().map(Arc::new))),
-        )
-        .await;
-    });
-    let (line, client) = (
-        outages.line(Backend::Consul, "watch the shares in Consul"),
-        consul.clone(),
-    );
-    let _following = Task::spawn(async move {
-        follow(
-            line,
-            |index| client.splits(index),
-            |read| drop(splits_sender.send_replace(read.ok().map(Arc::new))),
-        )
-        .await;
-    });
-
-    let mut line = outages.line(Backend::Consul, "update the file");
-    let mut keeper = Keeper {
-        consul,
-        dialect,
-        out,
-        monitor,
-        catalog: Catalog::new(),
-        surveyed: None,
-        resync: Instant::now(),
-        text: None,
-        warnings: BTreeSet::new(),
-        shares: BTreeMap::new(),
-    };
-    let mut news = true;
-    loop {
-        let inputs = match (
-            surveys.borrow_and_update().clone(),
-            splits.borrow_and_update().clone(),
-        ) {
-            (Some(survey), Some(splits)) if news => Some((survey, splits)),
-            _ => None,
-        };
-        let result = match inputs {
-            Some((survey, splits)) => keeper.update(survey, &splits).await,
-            None => keeper.write(),
-        };
-        if let Err(error) = result {
-            line.down(&format_args!("{error:#}"));
-            line.wait().await;
-            news = true;
-            continue;
-        }
-        line.up();
-        if keeper.text.is_some() {
-            outages.stamp(&[Backend::Consul]);
-        }
-        news = tokio::select! {
-            _ = surveys.changed() => true,
-            _ = splits.changed() => true,
-            () = tokio::time::sleep(RECHECK) => false,
-        };
-    }
-}
-
-struct Keeper {
+/// Runs until `stop`. The file changes only after complete and successful reads.
+pub(crate) async fn keep(
     consul: Consul,
     dialect: Dialect,
     out: Out,
     monitor: Monitor,
-    catalog: Catalog,
-    /// The survey that `catalog` is at least as new as.
-    surveyed: Option<Arc<Survey>>,
-    resync: Instant,
+    stop: impl Future<Output = ()>,
+) {
+    info!(version = env!("CARGO_PKG_VERSION"), file = %out.path().display(), "starting");
+    let entry = registration(&dialect, &out);
+    let written = watch::Sender::new(false);
+    let presence = Task::spawn(presence::keep(
+        consul.clone(),
+        entry.clone(),
+        monitor.outages.clone(),
+        written.subscribe(),
+    ));
+    let mut state = State {
+        consul,
+        dialect,
+        out,
+        monitor,
+        written,
+        mirror: Mirror::new(),
+        text: None,
+        warnings: BTreeSet::new(),
+        shares: BTreeMap::new(),
+    };
+    tokio::select! {
+        () = state.run() => {}
+        () = stop => {}
+    }
+    drop(presence);
+    presence::withdraw(&state.consul, &entry).await;
+}
+
+fn registration(dialect: &Dialect, out: &Out) -> Registration {
+    // A container gets a new host name when it is restarted, and its allocation stays the same.
+    let host = std::env::var("NOMAD_ALLOC_ID")
+        .or_else(|_| std::fs::read_to_string("/proc/sys/kernel/hostname"))
+        .unwrap_or_default();
+    let keeper = Keeper {
+        id: Keeper::id(&[host.trim(), &out.path().to_string_lossy()]),
+        prefix: dialect.traefik.prefix().to_owned(),
+        traefik_version: dialect.version.to_string(),
+        ..Keeper::default()
+    };
+    keeper.registration(vec![dialect.traefik.off()])
+}
+
+/// The latest result of a blocking query, which is `None` while that fails.
+struct Latest<T> {
+    value: watch::Receiver<Option<Arc<T>>>,
+    _task: Task,
+}
+
+impl<T: Send + Sync + 'static> Latest<T> {
+    fn follow<Read>(line: Line, read: impl Fn(Index) -> Read + Send + 'static) -> Self
+    where
+        Read: Future<Output = Result<(T, Index), Error>> + Send + 'static,
+    {
+        let (sender, value) = watch::channel(None);
+        let deliver = move |read: Result<T, _>| drop(sender.send_replace(read.ok().map(Arc::new)));
+        Self {
+            value,
+            _task: Task::spawn(follow(line, read, deliver)),
+        }
+    }
+
+    fn get(&mut self) -> Option<Arc<T>> {
+        self.value.borrow_and_update().clone()
+    }
+}
+
+struct State {
+    consul: Consul,
+    dialect: Dialect,
+    out: Out,
+    monitor: Monitor,
+    written: watch::Sender<bool>,
+    mirror: Mirror,
     /// What the file should hold.
     text: Option<String>,
     warnings: BTreeSet<(String, String)>,
     shares: BTreeMap<String, Share>,
 }
 
-impl Keeper {
+impl State {
+    /// Never returns.
+    async fn run(&mut self) {
+        let outages = self.monitor.outages.clone();
+        macro_rules! latest {
+            ($read:ident, $activity:literal) => {{
+                let consul = self.consul.clone();
+                Latest::follow(outages.line(Backend::Consul, $activity), move |index| {
+                    let consul = consul.clone();
+                    async move { consul.$read(index).await }
+                })
+            }};
+        }
+        let mut survey = latest!(survey, "watch Consul's catalog");
+        let mut names = latest!(names, "watch the tags in Consul's catalog");
+        let mut splits = latest!(splits, "watch the shares in Consul");
+        let mut line = outages.line(Backend::Consul, "update the file");
+        let mut news = true;
+        loop {
+            let result = match (survey.get(), names.get(), splits.get()) {
+                (Some(survey), Some(names), Some(splits)) if news => {
+                    self.update(survey, names, &splits).await
+                }
+                _ => self.write(),
+            };
+            if let Err(error) = result {
+                line.down(&format_args!("{error:#}"));
+                line.wait().await;
+                news = true;
+                continue;
+            }
+            line.up();
+            if self.text.is_some() {
+                outages.stamp(&[Backend::Consul]);
+                self.written.send_replace(true);
+            }
+            news = tokio::select! {
+                _ = survey.value.changed() => true,
+                _ = names.value.changed() => true,
+                _ = splits.value.changed() => true,
+                () = tokio::time::sleep(RECHECK) => false,
+            };
+        }
+    }
+
     async fn update(
         &mut self,
         survey: Arc<Survey>,
+        names: Arc<Names>,
         splits: &BTreeMap<String, StoredSplit>,
     ) -> anyhow::Result<()> {
         let previous = self.out.read()?;
@@ -130,9 +172,17 @@ impl Keeper {
             survey.has_agents || !survey.names.is_empty() || previous.is_empty(),
             BLIND
         );
-        self.refresh(survey).await?;
+        self.mirror
+            .refresh(&self.consul, survey, names.clone())
+            .await?;
 
-        let rendered = traefik::render(&self.catalog, splits, &self.dialect, &previous);
+        let inputs = Inputs {
+            catalog: &self.mirror.catalog,
+            names: &names,
+            splits,
+            previous: &previous,
+        };
+        let rendered = traefik::render(inputs, &self.dialect);
         self.text = Some(rendered.document.to_string());
         self.write()?;
         for (service, cause) in rendered.warnings.difference(&self.warnings) {
@@ -163,27 +213,6 @@ impl Keeper {
             "shares": rendered.shares,
         }));
         (self.warnings, self.shares) = (rendered.warnings, rendered.shares);
-        Ok(())
-    }
-
-    /// Reads the names that differ from the last survey.
-    async fn refresh(&mut self, survey: Arc<Survey>) -> Result<(), Error> {
-        if Instant::now() >= self.resync {
-            (self.surveyed, self.resync) = (None, Instant::now() + jittered(RESYNC));
-        }
-        let before = |name: &String| self.surveyed.as_ref()?.names.get(name);
-        let changed = survey
-            .names
-            .iter()
-            .filter(|&(name, seen)| before(name) != Some(seen));
-        let fresh = self
-            .consul
-            .catalog(changed.map(|(name, _)| name.clone()).collect())
-            .await?;
-        self.catalog.extend(fresh);
-        self.catalog
-            .retain(|name, _| survey.names.contains_key(name));
-        self.surveyed = Some(survey);
         Ok(())
     }
 

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use harness::cluster::Cluster;
 use harness::consul::Instance;
 use harness::programs::built;
+use harness::sandbox::Signal;
 use harness::{http, repository, wait_for, wait_until};
 use serde_json::{Value, json};
 
@@ -92,6 +93,10 @@ fn cleanup_refuses_to_empty_a_name_or_to_race_an_agent() {
         .says("a perch agent runs on this node");
 
     stage.kill_agents();
+    stage.signal("perch-traefik", Signal::SIGTERM);
+    wait_until("its entry to go", || {
+        stage.consul.instances("perch-traefik").is_empty()
+    });
     assert_eq!(
         cleanup("a", &[]).exits(0).result("complete")["removed"]
             .as_array()

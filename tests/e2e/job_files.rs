@@ -200,7 +200,8 @@ fn check_shows_names_and_routes_and_finds_what_drops_traffic() {
     check(&job.clone().canary_tags(&[&router("checked")]))
         .exits(0)
         .says("redefine production's");
-    check(&job.clone().meta("perch_share", "10"))
+    let unrouted = job.clone().service(|service| service["Tags"] = json!([]));
+    check(&unrouted.meta("perch_share", "10"))
         .exits(1)
         .says("nothing routes by share");
     check(&job.clone().meta("perch_grace", "soon"))

@@ -11,6 +11,7 @@ mod failing;
 mod faults;
 mod handoff;
 mod installing;
+mod intrusions;
 mod job_files;
 mod lifecycle;
 mod overlay;

@@ -5,7 +5,8 @@ use harness::load::Route;
 
 use crate::stage::Stage;
 
-/// Deploys a canary with `canary_tags`, and lets Traefik take it in under production load.
+/// Deploys a canary with `canary_tags`, and lets Traefik take it in under production load. Returns
+/// the tags of its own routers.
 fn canary_with(stage: &Stage, canary_tags: &[&str]) -> Vec<String> {
     stage.nomad.deploy(&stage.job());
     stage.route().await_only("v1");
@@ -17,7 +18,8 @@ fn canary_with(stage: &Stage, canary_tags: &[&str]) -> Vec<String> {
     stage.await_traefik_reload();
     load.run_for(50);
     load.assert_lossless(&["v1"]);
-    canaries[0].tags.clone()
+    let tags = canaries[0].tags.iter().filter(|tag| tag.contains(".rule="));
+    tags.cloned().collect()
 }
 
 fn canary_route(stage: &Stage) -> Route {
@@ -35,7 +37,7 @@ fn canary_tags_give_the_canary_a_route_of_its_own() {
 #[test]
 fn without_canary_tags_a_canary_does_not_even_get_the_default_route() {
     let stage = Stage::shared("no-route");
-    assert_eq!(canary_with(&stage, &[]), ["traefik.enable=false"]);
+    assert!(canary_with(&stage, &[]).is_empty());
     let default = Route {
         host: stage.canary_name.clone(),
         ..canary_route(&stage)
@@ -69,6 +71,6 @@ fn a_canary_cannot_join_productions_pool_or_outbid_its_router() {
         "traefik.http.routers.outbid-next.rule=Host(`outbid.example.test`)",
         "traefik.http.routers.outbid-next.priority=1000",
     ];
-    assert_eq!(canary_with(&stage, &tags), ["traefik.enable=false"]);
+    assert!(canary_with(&stage, &tags).is_empty());
     assert_eq!(stage.await_complaints().len(), 2);
 }

@@ -1,6 +1,7 @@
 //! What `perch split` answers.
 
 use harness::wait_until;
+use serde_json::json;
 
 use crate::stage::Stage;
 
@@ -55,17 +56,22 @@ fn it_says_what_changed_and_bad_input_changes_nothing() {
 #[test]
 fn it_fails_without_a_canary_or_a_route_by_share() {
     let stage = Stage::shared("unsplit");
-    stage.nomad.deploy(&stage.job());
+    let job = stage
+        .job()
+        .service(|service| service["Tags"] = json!(["traefik.enable=true"]));
+    stage.nomad.deploy(&job);
     stage
         .run(&["split", "unsplit", "10"])
         .exits(1)
         .says("has no canary deployment");
-    stage.canary_release(&stage.job());
+    stage.nomad.deploy_canaries(&job.version("v2"));
+    stage.await_exactly(1, 1);
+    stage.await_traefik_reload();
     for api in [&[][..], &["--traefik-api", &stage.traefik.api]] {
         stage
             .run(&[&["split", "unsplit", "10"], api].concat())
             .exits(1)
-            .says("`service=unsplit@file`");
+            .says("give it a rule of its own");
     }
     stage.run(&["split", "unsplit", "0"]).exits(0);
     stage

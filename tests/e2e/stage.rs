@@ -17,6 +17,7 @@ use crate::run::{Run, Running};
 pub struct Stage {
     cluster: Arc<Cluster>,
     pub name: String,
+    pub stable_name: String,
     pub canary_name: String,
     fabio: Option<String>,
 }
@@ -36,9 +37,16 @@ impl Stage {
         Self {
             cluster,
             name: name.into(),
+            stable_name: name.into(),
             canary_name: format!("{name}-canary"),
             fabio: None,
         }
+    }
+
+    /// For a job with the Consul provider, which leaves the service's own name to Nomad.
+    pub fn beside_nomad(mut self) -> Self {
+        self.stable_name = format!("{}-stable", self.name);
+        self
     }
 
     pub fn with_fabio(mut self) -> Self {
@@ -101,6 +109,12 @@ impl Stage {
         .exits(0)
     }
 
+    /// The job's part of `perch status --json`.
+    pub fn status(&self) -> Value {
+        let status = self.run(&["status", &self.name, "--json"]);
+        status.result("complete")["jobs"][0].take()
+    }
+
     pub fn job(&self) -> Job {
         Job::new(&self.name)
     }
@@ -154,7 +168,7 @@ impl Stage {
             (old.len(), new.len()) == (promoted, canaries)
         });
         (
-            self.await_entries(&self.name, &old),
+            self.await_entries(&self.stable_name, &old),
             self.await_entries(&self.canary_name, &new),
         )
     }

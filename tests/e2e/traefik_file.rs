@@ -12,19 +12,6 @@ use serde_json::{Value, json};
 
 use crate::stage::Stage;
 
-fn with_header(route: &Route, name: &str, value: &str) -> Route {
-    let headers = route
-        .headers
-        .iter()
-        .cloned()
-        .chain([(name.into(), value.into())])
-        .collect();
-    Route {
-        headers,
-        ..route.clone()
-    }
-}
-
 /// A preview, a sticky service with options, and a TCP service, beside a job with hostile tags.
 fn serves_every_kind(stage: &Stage, traefik: &Traefik) {
     let option = |service: &str, option: &str| {
@@ -34,9 +21,7 @@ fn serves_every_kind(stage: &Stage, traefik: &Traefik) {
         .by_share()
         .meta("perch_share", "50")
         .meta("perch_preview_header", "X-A: {{ .Oops }} \"`\\");
-    let hostile = hostile
-        .tag(&option("hostile", "sticky.cookie.name={{ fail \u{2028}"))
-        .tag(&option("hostile", "novel=1"));
+    let hostile = hostile.tag(&option("hostile", "sticky.cookie.name={{ fail \u{2028}"));
     let hostile = hostile
         .tag(&option("hostile", "healthcheck.interval=soon"))
         .tag(&option("hostile", "sticky.cookie.maxage=5"));
@@ -81,15 +66,12 @@ fn serves_every_kind(stage: &Stage, traefik: &Traefik) {
     );
 
     let open = Route::new(&traefik.web, "web");
-    let plain = with_header(&open, "Authorization", "Basic YTph");
-    with_header(&plain, "X-Canary", "{{yes}}").await_only("v2");
+    let plain = open.with_header("Authorization", "Basic YTph");
+    plain.with_header("X-Canary", "{{yes}}").await_only("v2");
     assert_eq!(plain.sample(100).count("v1"), 100);
+    assert_eq!(plain.with_header("X-Canary", "no").request().unwrap(), "v1");
     assert_eq!(
-        with_header(&plain, "X-Canary", "no").request().unwrap(),
-        "v1"
-    );
-    assert_eq!(
-        with_header(&open, "X-Canary", "{{yes}}")
+        open.with_header("X-Canary", "{{yes}}")
             .request()
             .unwrap_err(),
         "401 Unauthorized"
@@ -98,7 +80,7 @@ fn serves_every_kind(stage: &Stage, traefik: &Traefik) {
     stage
         .run(&["split", "web", "50", "--traefik-api", &traefik.api])
         .exits(0);
-    let raw = with_header(&Route::new(&traefik.tcp, "raw"), "Connection", "close");
+    let raw = Route::new(&traefik.tcp, "raw").with_header("Connection", "close");
     wait_for(
         "both sides over TCP",
         || raw.sample(40),
@@ -119,7 +101,8 @@ fn serves_every_kind(stage: &Stage, traefik: &Traefik) {
             .collect();
         let side = response.headers()["x-version"].to_str().unwrap();
         assert_eq!(
-            with_header(&sticky, "Cookie", &cookies.join("; "))
+            sticky
+                .with_header("Cookie", &cookies.join("; "))
                 .sample(10)
                 .count(side),
             10

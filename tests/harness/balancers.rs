@@ -30,6 +30,16 @@ impl Cluster {
         program: Program,
         watch: bool,
     ) -> anyhow::Result<Traefik> {
+        self.launch_traefik_with(name, program, &[&format!("watch={watch}")])
+    }
+
+    /// `settings` are those of its Consul provider, such as `watch=true`.
+    pub fn launch_traefik_with(
+        &self,
+        name: &str,
+        program: Program,
+        settings: &[&str],
+    ) -> anyhow::Result<Traefik> {
         let [web, secure, tcp, api] = [(); 4].map(|()| self.port());
         let directory = self.sandbox.dir().join(name);
         std::fs::create_dir(&directory)?;
@@ -54,9 +64,13 @@ impl Cluster {
                 "--providers.consulcatalog.endpoint.address={}",
                 self.consul.url
             ),
-            &format!("--providers.consulcatalog.watch={watch}"),
             &format!("--providers.file.directory={}", directory.display()),
         ]);
+        traefik.args(
+            settings
+                .iter()
+                .map(|setting| format!("--providers.consulcatalog.{setting}")),
+        );
         let token = self
             .secured
             .then(|| ("CONSUL_HTTP_TOKEN", self.consul_token("consul-traefik").1));
@@ -124,6 +138,24 @@ impl Cluster {
             is_up,
         )?;
         Ok(url(port))
+    }
+
+    /// Starts a Fabio that reads the tags with `prefix`, and returns the URL of its proxy.
+    pub fn launch_fabio(&self, prefix: &str) -> anyhow::Result<String> {
+        let fabio = programs::selected("fabio")?.context("PERCH_TEST_FABIO is not set")?;
+        let (proxy, ui) = (self.port(), self.port());
+        let (name, mut command) = (format!("fabio-{proxy}"), self.sandbox.command(fabio));
+        command.args([
+            "-insecure",
+            &format!("-proxy.addr={}", local(proxy)),
+            &format!("-ui.addr={}", local(ui)),
+            &format!("-registry.consul.addr={}", self.consul.url),
+            &format!("-registry.consul.tagprefix={prefix}"),
+            "-registry.consul.register.enabled=false",
+        ]);
+        self.launch(&name, command)?;
+        self.ready(&name, &format!("{}/api/version", url(ui)), |_| true)?;
+        Ok(url(proxy))
     }
 
     /// Runs the Fabio job in `deploy/`, and returns the URL of its proxy.

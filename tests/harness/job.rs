@@ -7,8 +7,9 @@ use serde_json::{Value, json};
 use crate::programs::built;
 
 pub const SECOND: u64 = 1_000_000_000;
+pub const CANARY_MARK: &str = "traefik.consulcatalog.canary=true";
 
-/// Starts as the recommended set-up: one instance of `v1` with one canary to come, and a service
+/// Starts with the Nomad provider, one instance of `v1` with one canary to come, and a service
 /// with the job's name that Traefik routes as `<name>.example.test`. Methods change the last group.
 #[derive(Clone)]
 pub struct Job(pub Value);
@@ -121,7 +122,13 @@ impl Job {
         self.service(|service| service["Tags"].as_array_mut().unwrap().push(json!(tag)))
     }
 
-    /// Has Traefik and Fabio route the service by share.
+    /// As most jobs are: with Nomad's own entries in Consul, and the line that keeps canaries out
+    /// of their routes.
+    pub fn ordinary(self) -> Self {
+        self.provider("consul").canary_tags(&[CANARY_MARK])
+    }
+
+    /// Has Traefik route the service through its weighted service, and gives it a Fabio route.
     pub fn by_share(self) -> Self {
         self.service(|service| {
             let name = service["Name"].as_str().unwrap().to_owned();

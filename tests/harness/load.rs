@@ -28,6 +28,12 @@ impl Route {
         }
     }
 
+    pub fn with_header(&self, name: &str, value: &str) -> Self {
+        let mut route = self.clone();
+        route.headers.push((name.into(), value.into()));
+        route
+    }
+
     /// The version that answered, or what went wrong.
     pub fn request(&self) -> Result<String, String> {
         let mut request = http().get(&self.url).header("Host", &self.host);

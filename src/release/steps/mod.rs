@@ -106,12 +106,10 @@ impl Release<'_> {
         let (placements, _) = self
             .insist(async || self.nomad.placements(&self.job, Index::default()).await)
             .await?;
-        let catalog = self
-            .insist(async || self.traffic.catalog(&placements).await)
+        let mut observation = self
+            .insist(async || self.traffic.observe(&placements).await)
             .await?;
-        let mut services = self
-            .insist(async || self.traffic.services(&catalog).await)
-            .await?;
+        let mut services = observation.services();
         services.retain(|service| service.starting_share.is_some());
         Traffic::require_routing(&self.job, &services)?;
         let judged: Vec<_> = services
@@ -144,10 +142,9 @@ impl Release<'_> {
                 steps,
                 job,
                 lease,
-                catalog: &catalog,
                 judged: &judged,
             };
-            let finding = match step.run().await? {
+            let finding = match step.run(&mut observation).await? {
                 StepEnd::Judged(finding) => finding,
                 // Somebody else has ended or promoted the deployment.
                 StepEnd::Overtaken => {

@@ -12,8 +12,8 @@ use super::{Lease, StepRecord, Steps};
 use crate::http::Index;
 use crate::judge::{self, Finding, Timing};
 use crate::model::{Job, Placement, Share};
-use crate::release::{Notice, Release};
-use crate::routing::Catalog;
+use crate::release::{Notice, Observation, Release};
+use crate::routing::{Catalog, Routers};
 
 const LOOK: Duration = Duration::from_secs(1);
 /// How often a closed gate is asked again.
@@ -28,8 +28,6 @@ pub(super) struct Step<'a> {
     pub(super) steps: &'a Steps,
     pub(super) job: &'a Job,
     pub(super) lease: &'a Lease,
-    /// As of the first step.
-    pub(super) catalog: &'a Catalog,
     /// The stable names that are routed by share.
     pub(super) judged: &'a [String],
 }
@@ -40,7 +38,7 @@ pub(super) enum StepEnd {
 }
 
 impl Step<'_> {
-    pub(super) async fn run(&self) -> anyhow::Result<StepEnd> {
+    pub(super) async fn run(&self, observation: &mut Observation) -> anyhow::Result<StepEnd> {
         let (release, share) = (self.release, self.lease.split.share);
         let record = StepRecord {
             share,
@@ -60,19 +58,19 @@ impl Step<'_> {
             CONFIRMATION,
             release
                 .traffic
-                .confirm(self.catalog, &self.lease.split, &mut lacking),
+                .confirm(observation, &self.lease.split, &mut lacking),
         )
         .await;
         let end = if confirmed.is_ok() {
             let (catalog, gates) = (
-                RefCell::new(self.catalog.clone()),
+                RefCell::new(observation.catalog.clone()),
                 RefCell::new(Finding::Pass),
             );
             // The evidence is watched for as long as a gate stays closed.
             tokio::select! {
                 biased;
                 never = self.ask_gates(&catalog, &gates), if share != Share::NONE => match never {},
-                end = self.watch(&catalog, &gates) => end?,
+                end = self.watch(&observation.routers, &catalog, &gates) => end?,
             }
         } else {
             StepEnd::Judged(Finding::Lacking(format!(
@@ -95,6 +93,7 @@ impl Step<'_> {
 
     async fn watch(
         &self,
+        routers: &Routers,
         catalog: &RefCell<Catalog>,
         gates: &RefCell<Finding>,
     ) -> anyhow::Result<StepEnd> {
@@ -114,17 +113,11 @@ impl Step<'_> {
                 hold: steps.timing.step + steps.timing.hold,
             },
         };
-        let mut evidence = Evidence::new(
-            steps,
-            job,
-            self.catalog,
-            &release.traffic.routers,
-            judged,
-            traffic,
-        );
+        let mut evidence = Evidence::new(steps, job, &catalog.borrow(), routers, judged, traffic);
         loop {
             let next = tokio::time::Instant::now() + LOOK;
-            let health = match tokio::time::timeout(PATIENCE, self.look()).await {
+            let names = catalog.borrow().keys().cloned().collect();
+            let health = match tokio::time::timeout(PATIENCE, self.look(names)).await {
                 Ok(Ok(None)) => return Ok(StepEnd::Overtaken),
                 Ok(Ok(Some((placements, fresh)))) => {
                     release.verify_lease(lease).await?;
@@ -159,7 +152,7 @@ impl Step<'_> {
     }
 
     /// `None` once the deployment no longer awaits promotion.
-    async fn look(&self) -> anyhow::Result<Option<(Vec<Placement>, Catalog)>> {
+    async fn look(&self, names: Vec<String>) -> anyhow::Result<Option<(Vec<Placement>, Catalog)>> {
         let Release {
             nomad,
             traffic,
@@ -173,13 +166,7 @@ impl Step<'_> {
             return Ok(None);
         }
         let (placements, _) = nomad.placements(job, Index::default()).await?;
-        Ok(Some((
-            placements,
-            traffic
-                .consul
-                .catalog(self.catalog.keys().cloned().collect())
-                .await?,
-        )))
+        Ok(Some((placements, traffic.catalog(names).await?)))
     }
 
     /// Asks each query and command once the step's time is up, and again only while it has no

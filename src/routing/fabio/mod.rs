@@ -4,10 +4,13 @@ mod route;
 
 use std::collections::BTreeSet;
 
-use super::Pool;
 use super::pool::Canaries;
-use crate::model::Share;
+use super::{Applicant, Intrusion, Pool, Reading, RouterKind, Witness};
+use crate::model::{Instance, Share};
 use route::Route;
+pub(super) use route::prefix_of;
+
+pub(super) const PREFIX: &str = "urlprefix-";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Fabio {
@@ -19,6 +22,10 @@ impl Fabio {
         Self {
             prefix: prefix.to_owned(),
         }
+    }
+
+    pub(super) fn prefix(&self) -> &str {
+        &self.prefix
     }
 
     pub(super) fn owns(&self, tag: &str) -> bool {
@@ -69,46 +76,69 @@ impl Fabio {
         warnings
     }
 
-    pub(super) fn weights(&self, promoted: &[String], share: Share, passing: usize) -> Vec<String> {
+    /// Production's routes, each with the canary's part of the share as its weight.
+    pub(super) fn equip(&self, canary: &Applicant, pool: &Pool, tags: &mut Vec<String>) {
         // Fabio reads a weight of 0 as an equal share.
-        let routes = self.routes(promoted).filter(|_| share != Share::NONE);
-        routes
-            .map(|route| route.weighted(&self.prefix, share, passing))
-            .collect()
+        if canary.share == Share::NONE {
+            return;
+        }
+        for route in pool.fronts().flat_map(|front| self.routes(&front.tags)) {
+            let tag = route.weighted(&self.prefix, canary.share, canary.passing);
+            if !tags.contains(&tag) {
+                tags.push(tag);
+            }
+        }
     }
 
-    pub(super) fn present_weights(&self, promoted: &[String], tags: &[String]) -> Vec<String> {
-        let pools = self.rules(promoted);
-        let shared = self.routes(tags).filter(|own| pools.contains(&own.pool()));
-        shared.map(|own| own.tag().to_owned()).collect()
+    pub(super) fn shut(&self, own: &[String], tags: &mut Vec<String>) {
+        tags.retain(|tag| {
+            let route = Route::parse(tag, &self.prefix);
+            own.contains(tag) || route.is_none_or(|route| route.weight().is_none())
+        });
     }
 
-    pub(super) fn splits(&self, pool: &Pool) -> bool {
-        self.routes(&pool.model.tags).next().is_some()
+    pub(super) fn read(&self, pool: &Pool, witness: &Witness, reading: &mut Reading) {
+        for front in pool.fronts() {
+            let behind = pool.behind(front, &witness.canaries);
+            for rule in self.rules(&front.tags) {
+                let count = |entries: &[&Instance]| {
+                    let routed = |entry: &&&Instance| self.rules(&entry.tags).contains(&rule);
+                    entries.iter().filter(routed).count() as u64
+                };
+                let (others, canaries) = (count(&behind.others), count(&behind.canaries));
+                reading.routes.push(super::Route {
+                    router: RouterKind::Fabio,
+                    split: Ok(()),
+                    intrusion: (canaries > 0)
+                        .then(|| Intrusion::Joins(Share::from_weights(others, canaries))),
+                    rule,
+                });
+            }
+        }
     }
 
-    /// The share that the passing canaries' weights add up to.
-    pub(super) fn share(&self, pool: &Pool) -> Share {
-        let Some(route) = self.routes(&pool.model.tags).next() else {
-            return Share::NONE;
-        };
-        let passing = pool.canaries.iter().flat_map(Canaries::passing);
-        let routes = passing.flat_map(|canary| self.routes(&canary.tags));
-        let weights = routes
-            .filter(|own| own.pool() == route.pool())
-            .filter_map(|own| own.weight());
-        let hundredths = (weights.sum::<f64>().clamp(0.0, 1.0) * 10_000.0).round() as u64;
-        Share::from_weights(10_000 - hundredths, hundredths)
+    /// For each production route, what the passing canaries' weights add up to.
+    pub(super) fn shares(&self, pool: &Pool) -> impl Iterator<Item = Share> {
+        let rules = pool.fronts().flat_map(|front| self.rules(&front.tags));
+        rules.map(|rule| {
+            let passing = pool.canaries.iter().flat_map(Canaries::passing);
+            let routes = passing.flat_map(|canary| self.routes(&canary.tags));
+            let weights = routes
+                .filter(|own| own.pool() == rule)
+                .filter_map(|own| own.weight());
+            let hundredths = (weights.sum::<f64>().clamp(0.0, 1.0) * 10_000.0).round() as u64;
+            Share::from_weights(10_000 - hundredths, hundredths)
+        })
     }
 
     pub(super) fn confirm(&self, pool: &Pool, wanted: Share) -> Result<(), String> {
-        match self.share(pool) {
-            weights if weights != wanted && self.splits(pool) => Err(format!(
-                "the Fabio weights of {} add up to {weights}%; check the agents on the canaries' \
-                 nodes",
-                pool.name
+        match self.shares(pool).find(|&weights| weights != wanted) {
+            Some(weights) => Err(format!(
+                "the Fabio weights of {} add up to {weights}%; check that the agents on the \
+                 canaries' nodes run, are 0.2 or later, and know the prefix {:?}",
+                pool.name, self.prefix
             )),
-            _ => Ok(()),
+            None => Ok(()),
         }
     }
 

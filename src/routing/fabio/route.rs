@@ -5,7 +5,6 @@ use url::Url;
 use crate::model::Share;
 
 pub(super) struct Route<'a> {
-    tag: &'a str,
     source: &'a str,
     options: &'a str,
 }
@@ -14,15 +13,7 @@ impl<'a> Route<'a> {
     pub(super) fn parse(tag: &'a str, prefix: &str) -> Option<Self> {
         let rest = tag.trim().strip_prefix(prefix)?.trim_start();
         let (source, options) = rest.split_once(' ').unwrap_or((rest, ""));
-        Some(Self {
-            tag,
-            source,
-            options,
-        })
-    }
-
-    pub(super) fn tag(&self) -> &'a str {
-        self.tag
+        Some(Self { source, options })
     }
 
     /// Fabio pools all targets with one host and path, whatever their service.
@@ -59,6 +50,20 @@ impl<'a> Route<'a> {
         let mut options = self.options.split_whitespace().rev();
         options.find_map(|option| option.strip_prefix(name)?.strip_prefix('='))
     }
+}
+
+/// The prefix that `tag` would have if it were a route: `inner-urlprefix-` in
+/// `inner-urlprefix-host/`, and `inner-` in `inner-/path`.
+pub(in crate::routing) fn prefix_of(tag: &str) -> Option<&str> {
+    let word = tag.split_whitespace().next()?;
+    let head = &word[..word.find(['/', ':'])?];
+    let end = match head.find("prefix-") {
+        Some(start) => start + "prefix-".len(),
+        None if head.ends_with('-') => head.len(),
+        None => return None,
+    };
+    let plain = |c: char| c.is_ascii_alphanumeric() || "-_".contains(c);
+    head[..end].chars().all(plain).then(|| &head[..end])
 }
 
 /// Why Fabio could not parse the route of an instance that has `tag`. One such route stops all

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::Traefik;
-use super::labels::{Kind, Labels};
+use super::labels::Kind;
 
 impl Traefik {
     /// A sentence for each object that both define, differently. Each is a name with its tags.
@@ -12,29 +12,10 @@ impl Traefik {
         old: (&str, &[String]),
         new: (&str, &[String]),
     ) -> Vec<String> {
-        let is_routed =
-            |tags: &[String]| !self.is_off(tags) && tags.iter().any(|tag| self.owns(tag));
-        if !is_routed(old.1) || !is_routed(new.1) {
+        if !self.serves(old.1) || !self.serves(new.1) {
             return Vec::new();
         }
-        let [old, new] = [old, new].map(|(name, tags)| {
-            let mut labels = Labels::effective(name, tags, &self.prefix);
-            // A router that names no service is given the only one there is.
-            let only = labels
-                .of(Kind::Service)
-                .next()
-                .map(|(service, _)| service.name.clone())
-                .unwrap_or_default();
-            for (object, options) in &mut labels.0 {
-                options.retain(|option, _| !option.starts_with("loadbalancer.server."));
-                if object.kind == Kind::Router {
-                    options
-                        .entry("service".into())
-                        .or_insert_with(|| only.clone());
-                }
-            }
-            labels
-        });
+        let [old, new] = [old, new].map(|(name, tags)| self.labels(name, tags).linked().shared());
         let sentences = new.0.iter().filter_map(|(object, options)| {
             let before = old.0.get(object)?;
             let keys: BTreeSet<_> = before

@@ -4,6 +4,7 @@ use std::fmt::{self, Write};
 
 use serde_json::{Value, json};
 
+use super::in_catalog;
 use crate::model::Share;
 
 const HEADING: &str = "# Written by perch traefik. Changes are overwritten.\n";
@@ -30,28 +31,21 @@ impl Document {
         *self == Self::empty()
     }
 
-    pub(super) fn share(&self, protocol: &str, service: &str) -> Share {
-        Self::share_in(&self.0[protocol]["services"][service])
+    /// The canaries' share in the weighted service `name`, over the catalog's `stable`.
+    pub(super) fn share(&self, protocol: &str, name: &str, stable: &str) -> Share {
+        Self::share_in(&self.0[protocol]["services"][name], stable)
     }
 
-    /// The canaries' share in a weighted service, from the file or from Traefik's API.
-    pub(super) fn share_in(service: &Value) -> Share {
-        let (mut stable, mut canary) = (0, 0);
-        for child in service["weighted"]["services"]
-            .as_array()
-            .into_iter()
-            .flatten()
-        {
-            let from_catalog = child["name"]
-                .as_str()
-                .is_some_and(|name| name.ends_with("@consulcatalog"));
-            *(if from_catalog {
-                &mut stable
-            } else {
-                &mut canary
-            }) = child["weight"].as_u64().unwrap_or(0);
+    /// The same, from the file or from Traefik's API.
+    pub(super) fn share_in(service: &Value, stable: &str) -> Share {
+        let (mut rest, mut own) = (0, 0);
+        let children = service["weighted"]["services"].as_array();
+        for child in children.into_iter().flatten() {
+            let is_stable = child["name"] == in_catalog(stable);
+            *(if is_stable { &mut rest } else { &mut own }) +=
+                child["weight"].as_u64().unwrap_or(0);
         }
-        Share::from_weights(stable, canary)
+        Share::from_weights(rest, own)
     }
 }
 

@@ -1,21 +1,32 @@
-//! From the catalog to the weighted services in Traefik's file.
-//!
-//! A weighted service whose child is missing answers 404 to everyone. So the canary child is
-//! defined in the same file, and only while there is a passing canary to put in it.
+//! From the catalog to the whole of Traefik's file.
 
+use std::cell::LazyCell;
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
 
-use super::services::is_plain;
-use super::{Document, Traefik, Version, Weighted, options, preview};
-use crate::model::{Instance, Share, StoredSplit, host_port};
-use crate::routing::{Catalog, Pool};
+use super::overlay::{self, Naming, Twin};
+use super::shadow::Neighbours;
+use super::{Document, Service, Traefik, Version, in_file, weighted};
+use crate::model::{Share, StoredSplit};
+use crate::routing::pool::Canaries;
+use crate::routing::{Catalog, Names, Pool};
 
 /// What the Traefik that reads the file expects.
 pub(crate) struct Dialect {
     pub(crate) traefik: Traefik,
     pub(crate) version: Version,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Inputs<'a> {
+    /// perch's names, and those of their sources.
+    pub(crate) catalog: &'a Catalog,
+    pub(crate) names: &'a Names,
+    /// By key.
+    pub(crate) splits: &'a BTreeMap<String, StoredSplit>,
+    /// Where a split is unreadable, the share stays as this has it.
+    pub(crate) previous: &'a Document,
 }
 
 pub(crate) struct Rendered {
@@ -26,66 +37,42 @@ pub(crate) struct Rendered {
     pub(crate) shares: BTreeMap<String, Share>,
 }
 
-/// `splits` is by key. Where one is unreadable, the share stays as `previous` has it.
-pub(crate) fn render(
-    catalog: &Catalog,
-    splits: &BTreeMap<String, StoredSplit>,
-    dialect: &Dialect,
-    previous: &Document,
-) -> Rendered {
-    let pools = Pool::all(catalog);
-    let taken: BTreeSet<_> = pools
-        .iter()
-        .map(|pool| pool.name.to_ascii_lowercase())
+pub(crate) fn render(inputs: Inputs, dialect: &Dialect) -> Rendered {
+    let pools = Pool::all(inputs.catalog);
+    let neighbours = LazyCell::new(|| Neighbours::new(inputs.names, &dialect.traefik));
+    let fronts = pools.iter().flat_map(Pool::fronts);
+    let taken: BTreeSet<_> = fronts
+        .map(|front| front.name.to_ascii_lowercase())
         .collect();
     let mut file = json!({});
     let (mut warnings, mut shares) = (BTreeSet::new(), BTreeMap::new());
     for pool in &pools {
-        let mut warn = |cause| warnings.extend([(pool.name.to_owned(), cause)]);
-        for service in Weighted::of(pool, &dialect.traefik) {
-            let section = &mut file[&service.protocol];
-            let mut parent = weighted(&service, "", Share::NONE);
-            if let Some(canaries) = &pool.canaries {
-                let stored = splits
-                    .get(&StoredSplit::key(&canaries.job))
-                    .unwrap_or(&StoredSplit::Absent);
-                let mut share = stored.share_of(&canaries.candidacy).unwrap_or_else(|why| {
-                    warn(why.to_owned());
-                    previous.share(&service.protocol, &service.name)
-                });
-                let passing = canaries
-                    .passing()
-                    .filter(|_| !stored.withdraws(&canaries.candidacy.deployment));
-                if let Some(balancer) =
-                    canary_balancer(&service, passing, dialect.version, &mut warn)
-                {
-                    let child = child_name(&service, pool.name, &taken);
-                    parent = weighted(&service, &child, share);
-                    inherit(&mut parent, &balancer, &service, share);
-                    section["services"][&child] = json!({ "loadBalancer": balancer });
-                    if let (Some(header), "http") =
-                        (&canaries.candidacy.preview, &*service.protocol)
-                    {
-                        for (name, production) in
-                            service.routers.iter().filter(|(name, _)| is_plain(name))
-                        {
-                            match preview::router(production, header, &child, dialect.version) {
-                                Ok(router) => {
-                                    section["routers"][format!("{}_preview_{name}", pool.name)] =
-                                        router
-                                }
-                                Err(why) => warn(format!(
-                                    "the router {name:?} gets no preview, because {why}"
-                                )),
-                            }
-                        }
-                    }
-                } else {
-                    share = Share::NONE;
+        for service in Service::all(pool, &dialect.traefik) {
+            let mut part = Part {
+                section: &mut file[&service.protocol],
+                warnings: Vec::new(),
+                pool,
+                service: &service,
+                dialect,
+            };
+            let parent = match &pool.canaries {
+                Some(canaries) => {
+                    let (parent, share) = part.split(canaries, inputs, &taken, &neighbours);
+                    let most = shares.entry(pool.name.to_owned()).or_default();
+                    *most = share.max(*most);
+                    parent
                 }
-                shares.insert(pool.name.to_owned(), share);
+                None => weighted::parent(&service, None, Share::NONE, dialect.version),
+            };
+            for name in &service.weighted {
+                // The name of Nomad's entries may also be another pool's own, which then keeps it.
+                let slot = &mut part.section["services"][name];
+                if slot.is_null() || service.front.name == pool.name {
+                    *slot = parent.clone();
+                }
             }
-            section["services"][&service.name] = json!({ "weighted": parent });
+            let about = |cause| (pool.name.to_owned(), cause);
+            warnings.extend(part.warnings.into_iter().map(about));
         }
     }
     Rendered {
@@ -95,100 +82,136 @@ pub(crate) fn render(
     }
 }
 
-fn child_name(service: &Weighted, pool: &str, taken: &BTreeSet<String>) -> String {
-    let [plain, other] = service.child_names();
-    if service.name == pool && !taken.contains(&plain.to_ascii_lowercase()) {
-        plain
-    } else {
-        other
-    }
+/// One production service's part of the file.
+struct Part<'a> {
+    pool: &'a Pool<'a>,
+    service: &'a Service<'a>,
+    dialect: &'a Dialect,
+    /// `http` or `tcp`.
+    section: &'a mut Value,
+    warnings: Vec<String>,
 }
 
-fn weighted(service: &Weighted, child: &str, share: Share) -> Value {
-    let (rest, own) = share.weights();
-    // Traefik 2 would look for an unqualified TCP child in the provider of the router.
-    let children = [
-        (format!("{}@consulcatalog", service.stable), rest),
-        (format!("{child}@file"), own),
-    ];
-    let children = children.into_iter().filter(|&(_, weight)| weight > 0);
-    json!({
-        "services": children.map(|(name, weight)| json!({
-            "name": name,
-            "weight": weight,
-        })).collect::<Value>(),
-    })
-}
+impl Part<'_> {
+    /// Adds all ways to the canaries. Returns the weighted service, and the share that they get.
+    fn split(
+        &mut self,
+        canaries: &Canaries,
+        inputs: Inputs,
+        taken: &BTreeSet<String>,
+        neighbours: &Neighbours,
+    ) -> (Value, Share) {
+        let (service, Dialect { traefik, version }) = (self.service, self.dialect);
+        let stored = inputs.splits.get(&StoredSplit::key(&canaries.job));
+        let stored = stored.unwrap_or(&StoredSplit::Absent);
+        let share = stored.share_of(&canaries.candidacy).unwrap_or_else(|why| {
+            self.warnings.push(why.to_owned());
+            let names = [&service.weighted[0], &Naming(self.pool.name).split(service)];
+            let before = names.map(|name| {
+                inputs
+                    .previous
+                    .share(&service.protocol, name, &service.name)
+            });
+            before[0].max(before[1])
+        });
+        let mut refuse = |why| {
+            self.warnings.extend(why);
+            (
+                weighted::parent(service, None, share, *version),
+                Share::NONE,
+            )
+        };
+        if stored.withdraws(&canaries.candidacy.deployment) {
+            return refuse(None);
+        }
+        if let Err(why) = service.reachable(traefik) {
+            return refuse(Some(format!("the canaries get no request, because {why}")));
+        }
 
-/// Gives a parent that has two children what it needs to choose between them as they do.
-fn inherit(parent: &mut Value, balancer: &Value, service: &Weighted, share: Share) {
-    if [Share::NONE, Share::ALL].contains(&share) {
-        return;
+        let child = self.add_child(canaries, taken);
+        let overlaid = self.add_routers(canaries, child.as_deref(), share, neighbours);
+        let full_name = child.as_deref().map(in_file);
+        let parent = weighted::parent(
+            service,
+            full_name.as_deref().map(|name| (name, true)),
+            share,
+            *version,
+        );
+        let reached = child.is_some() || overlaid;
+        (parent, if reached { share } else { Share::NONE })
     }
-    if balancer["sticky"]["cookie"].is_object() {
-        parent["sticky"] = balancer["sticky"].clone();
-        parent["sticky"]["cookie"]["name"] = json!(format!("perch_{}", service.name));
-    }
-    if balancer["healthCheck"].is_object() {
-        parent["healthCheck"] = json!({});
-    }
-}
 
-fn canary_balancer<'a>(
-    service: &Weighted,
-    passing: impl Iterator<Item = &'a Instance>,
-    version: Version,
-    mut warn: impl FnMut(String),
-) -> Option<Value> {
-    if service.options.contains_key("loadbalancer.server.url") {
-        warn("its tags fix the server's URL, so there is no way to reach the canaries".into());
-        return None;
+    /// Adds the canary child of the weighted service, if it can have one, and returns its name.
+    fn add_child(&mut self, canaries: &Canaries, taken: &BTreeSet<String>) -> Option<String> {
+        let (service, mut warnings) = (self.service, Vec::new());
+        let child = weighted::child(
+            service,
+            canaries.passing(),
+            self.dialect.version,
+            &mut warnings,
+        );
+        if let Err(why) = &child {
+            let parent = in_file(&service.weighted[0]);
+            warnings = vec![format!(
+                "the canaries get nothing of {parent}, because {why}"
+            )];
+        }
+        // An overlay has no use for the child, and loses nothing by what it lacks.
+        if service.is_routed_via_file() || service.routers.is_empty() {
+            self.warnings.extend(warnings);
+        }
+        let [plain, other] = service.child_names();
+        let is_free = service.weighted[0] == service.front.name
+            && !taken.contains(&plain.to_ascii_lowercase());
+        let (name, child) = (if is_free { plain } else { other }, child.ok()??);
+        self.section["services"][&name] = child;
+        Some(name)
     }
-    let mut balancer =
-        options::load_balancer(&service.protocol, &service.options, version, &mut warn);
-    let common = balancer
-        .as_object_mut()?
-        .remove("server")
-        .unwrap_or_else(|| json!({}));
-    let mut targets = BTreeSet::new();
-    for canary in passing {
-        match target(service, canary) {
-            Some(target) => targets.extend([target]),
-            None => {
-                warn("a canary's address, port or scheme is invalid, so it gets no request".into())
+
+    /// Adds previews and overlays. Returns whether there is an overlay.
+    fn add_routers(
+        &mut self,
+        canaries: &Canaries,
+        child: Option<&str>,
+        share: Share,
+        neighbours: &Neighbours,
+    ) -> bool {
+        let (service, Dialect { traefik, version }) = (self.service, self.dialect);
+        let (twin, names) = (
+            Twin::of(service, self.pool, traefik),
+            Naming(self.pool.name),
+        );
+        let header = canaries.candidacy.preview.as_ref();
+        let header = header.filter(|_| service.protocol == "http");
+        let mut overlaid = false;
+        for router in &service.routers {
+            let twin = twin.as_ref().filter(|_| !router.via_file);
+            let overlay = twin.filter(|twin| twin.is_open && share != Share::NONE);
+            let header = header.filter(|_| twin.is_some() || child.is_some());
+            let mut shadow = match overlay::shadow(router, neighbours, *version) {
+                Ok(shadow) => shadow,
+                Err(why) if overlay.is_some() || header.is_some() => {
+                    let router = &router.object.name;
+                    self.warnings.push(format!(
+                        "the router {router:?} gets no overlay and no preview, because {why}"
+                    ));
+                    continue;
+                }
+                Err(_) => continue,
+            };
+            if let Some(header) = header {
+                let target = twin.map(|twin| twin.preview(service, &names, self.section));
+                let target = target.as_deref().or(child).unwrap_or_default();
+                self.section["routers"][names.preview(router)] =
+                    shadow.by_header(header, true).leading_to(target);
+                shadow = shadow.by_header(header, false);
+            }
+            if let Some(twin) = overlay {
+                let target = twin.split(service, &names, share, *version, self.section);
+                self.section["routers"][names.overlay(router)] = shadow.leading_to(&target);
+                overlaid = true;
             }
         }
+        overlaid
     }
-    let server = |target| {
-        let mut server = common.clone();
-        server[if service.protocol == "tcp" {
-            "address"
-        } else {
-            "url"
-        }] = json!(target);
-        server
-    };
-    balancer["servers"] = targets.iter().map(server).collect();
-    (!targets.is_empty()).then_some(balancer)
-}
-
-fn target(service: &Weighted, canary: &Instance) -> Option<String> {
-    let servers = canary.candidacy()?.servers;
-    let port = match service.server_option(&servers, "port") {
-        Some(port) => port.parse().ok()?,
-        None => canary.port,
-    };
-    let address = host_port(&canary.address, port);
-    let scheme = service.server_option(&servers, "scheme").unwrap_or("http");
-    let url = format!("{scheme}://{address}");
-    let in_host = |c: char| c.is_ascii_alphanumeric() || ".:-_".contains(c);
-    let valid = port != 0
-        && canary.address.chars().all(in_host)
-        && is_plain(scheme)
-        && url::Url::parse(&url).is_ok();
-    valid.then_some(if service.protocol == "tcp" {
-        address
-    } else {
-        url
-    })
 }

@@ -2,8 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use super::Traefik;
-use super::labels::{Kind, Label, Labels, Object};
+use super::labels::{self, Kind, Label, Labels, Object};
+use super::{Service, Traefik};
+use crate::model::{Instance, Share};
+use crate::routing::Intrusion;
+use crate::routing::pool::Behind;
 
 impl Traefik {
     pub(in crate::routing) fn guard(
@@ -16,10 +19,10 @@ impl Traefik {
         if self.is_off(tags) {
             return warnings;
         }
-        let own = Labels::effective(name, tags, &self.prefix);
+        let own = self.labels(name, tags);
         let mut collisions = BTreeSet::new();
         for (other, other_tags) in production {
-            let theirs = Labels::effective(other, other_tags, &self.prefix);
+            let theirs = self.labels(other, other_tags);
             collisions.extend(collide(&own, &theirs, &mut warnings));
         }
 
@@ -31,12 +34,83 @@ impl Traefik {
         let routerless = own
             .of(Kind::Router)
             .all(|(router, _)| collisions.contains(router));
-        let left = Labels::effective(name, tags, &self.prefix);
+        let left = self.labels(name, tags);
         if !collisions.is_empty() && (routerless || left.0.keys().any(|o| collisions.contains(o))) {
             tags.retain(|tag| !self.owns(tag));
             tags.push(self.off());
         }
         warnings
+    }
+
+    pub(in crate::routing) fn set_apart(&self, name: &str, tags: &[String], own: &mut Vec<String>) {
+        if !self.serves(tags) {
+            return;
+        }
+        let production = self.labels(name, tags);
+        let collisions = |labels: &Labels| {
+            let mut objects = collide(labels, &production, &mut BTreeSet::new());
+            objects.retain(|object| {
+                object.kind != Kind::Middleware || labels.0.get(object) != production.0.get(object)
+            });
+            objects
+        };
+        let redefined = collisions(&Labels::explicit(own, &self.prefix));
+        let is_off = self.is_off(own);
+        own.retain(|tag| match Label::parse(tag, &self.prefix) {
+            Some(label) => !redefined.contains(&label.object),
+            None => !is_off || labels::setting(tag, &self.prefix, "enable").is_none(),
+        });
+        if own.is_empty() || !collisions(&self.labels(name, own)).is_empty() {
+            own.retain(|tag| !self.is_mark(tag));
+            own.push(self.canary_mark());
+        }
+    }
+
+    /// What the canaries that share the Consul name of `service` do to it.
+    pub(super) fn intrusion(&self, service: &Service, behind: &Behind) -> Option<Intrusion> {
+        let Instance { name, tags, .. } = service.front;
+        let production = self.labels(name, tags).linked().shared();
+        // Traefik counts an instance once, however many entries it has.
+        let count = |entries: &[&Instance]| {
+            let addresses = entries.iter().map(|entry| (&entry.address, entry.port));
+            BTreeSet::from_iter(addresses).len() as u64
+        };
+        let of = |canary: &&Instance| {
+            if self.is_off(&canary.tags) {
+                let how =
+                    "on some reloads, Traefik disables all instances for one that is disabled";
+                return Some(Intrusion::Breaks(how.into()));
+            }
+            let own = self.labels(name, &canary.tags).linked().shared();
+            let redefined = own.0.iter().find(|(object, options)| {
+                production
+                    .0
+                    .get(object)
+                    .is_some_and(|theirs| theirs != *options)
+            });
+            let joins = own
+                .0
+                .contains_key(&Object::service(&service.protocol, &service.name))
+                || own
+                    .of(Kind::Router)
+                    .any(|(router, options)| production.rival_of(router, options).is_some());
+            let surely_exposed = self.switch(&canary.tags, "enable") == Some(true)
+                || self.switch(tags, "enable").is_none();
+            match redefined {
+                None if !joins => None,
+                _ if !surely_exposed => Some(Intrusion::MayBreak(
+                    "if Traefik exposes services by default, as it does unless told otherwise",
+                )),
+                Some((object, _)) => Some(Intrusion::Breaks(format!(
+                    "its entry defines the {object} differently, so Traefik deletes that"
+                ))),
+                None => Some(Intrusion::Joins(Share::from_weights(
+                    count(&behind.others),
+                    count(&behind.canaries),
+                ))),
+            }
+        };
+        behind.canaries.iter().filter_map(of).max()
     }
 
     /// Traefik merges the instances of one name, so only what is particular to one may differ.

@@ -35,6 +35,28 @@ pub(crate) struct Object {
     pub(crate) name: String,
 }
 
+impl Object {
+    pub(super) fn service(protocol: &str, name: &str) -> Self {
+        Self {
+            protocol: protocol.to_owned(),
+            kind: Kind::Service,
+            name: name.to_owned(),
+        }
+    }
+
+    pub(super) fn renamed(&self, name: String) -> Self {
+        Self {
+            name,
+            ..self.clone()
+        }
+    }
+
+    /// Such as `http.routers.web`.
+    pub(super) fn path(&self) -> String {
+        format!("{}.{}.{}", self.protocol, self.kind.section(), self.name)
+    }
+}
+
 impl fmt::Display for Object {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Traefik {} {:?}", self.kind.word(), self.name)
@@ -45,13 +67,33 @@ pub(crate) fn is_label(tag: &str, prefix: &str) -> bool {
     after_prefix(tag, prefix).is_some()
 }
 
-/// The value of a setting of the whole instance, such as `enable`. The last one counts.
-pub(super) fn switch(tags: &[String], prefix: &str, setting: &str) -> Option<bool> {
-    let value = tags.iter().rev().find_map(|tag| {
-        let (key, value) = after_prefix(tag, prefix)?.split_once('=')?;
-        key.trim().eq_ignore_ascii_case(setting).then_some(value)
-    })?;
-    super::options::boolean(value.trim())
+/// Whether `tag` sets something for the whole instance, such as `enable`.
+pub(super) fn is_setting(tag: &str, prefix: &str) -> bool {
+    after_prefix(tag, prefix).is_some_and(|rest| {
+        let first = rest.split(['.', '=']).next().unwrap_or_default();
+        !["http", "tcp", "udp", "tls"].contains(&&*first.to_ascii_lowercase())
+    })
+}
+
+/// The value of `tag`, if it is the setting `name`.
+pub(super) fn setting<'a>(tag: &'a str, prefix: &str, name: &str) -> Option<&'a str> {
+    let (key, value) = after_prefix(tag, prefix)?.split_once('=')?;
+    key.trim()
+        .eq_ignore_ascii_case(name)
+        .then_some(value.trim())
+}
+
+/// The prefix that `tag` would have if it defined a router.
+pub(in crate::routing) fn prefix_of(tag: &str) -> Option<&str> {
+    let (prefix, _) = tag.trim().split_once('.')?;
+    let label = Label::parse(tag, prefix)?;
+    (label.object.kind == Kind::Router && !prefix.contains('=')).then_some(prefix)
+}
+
+/// The items of an option that takes several.
+pub(super) fn list(value: &str) -> impl Iterator<Item = &str> {
+    let items = value.split(',').map(str::trim);
+    items.filter(|item| !item.is_empty())
 }
 
 fn after_prefix<'a>(tag: &'a str, prefix: &str) -> Option<&'a str> {
@@ -93,7 +135,7 @@ impl<'a> Label<'a> {
 pub(crate) type Options = BTreeMap<String, String>;
 
 /// The objects that one list of tags defines.
-#[derive(Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Labels(pub(crate) BTreeMap<Object, Options>);
 
 impl Labels {
@@ -138,6 +180,41 @@ impl Labels {
 
     pub(crate) fn of(&self, kind: Kind) -> impl Iterator<Item = (&Object, &Options)> {
         self.0.iter().filter(move |(object, _)| object.kind == kind)
+    }
+
+    /// The service that Traefik gives to a router that names none.
+    pub(super) fn only_service(&self, protocol: &str) -> Option<(&Object, &Options)> {
+        let services = self.of(Kind::Service);
+        let mut services = services.filter(|(service, _)| service.protocol == protocol);
+        services.next().filter(|_| services.next().is_none())
+    }
+
+    /// Without the options that may differ from one instance to the next.
+    pub(super) fn shared(mut self) -> Self {
+        for options in self.0.values_mut() {
+            options.retain(|option, _| !option.starts_with("loadbalancer.server."));
+        }
+        self
+    }
+
+    /// With the service that Traefik gives to each router that names none.
+    pub(super) fn linked(&self) -> Self {
+        let mut linked = self.clone();
+        for (router, options) in &mut linked.0 {
+            if let (Kind::Router, Some((only, _))) =
+                (router.kind, self.only_service(&router.protocol))
+            {
+                options.entry("service".into()).or_insert(only.name.clone());
+            }
+        }
+        linked
+    }
+
+    pub(super) fn tags(&self, prefix: &str) -> impl Iterator<Item = String> {
+        self.0.iter().flat_map(move |(object, options)| {
+            let tag = move |(option, value)| format!("{prefix}.{}.{option}={value}", object.path());
+            options.iter().map(tag)
+        })
     }
 
     /// A router here that answers the same requests as one with `options` would.

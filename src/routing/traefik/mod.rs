@@ -1,25 +1,38 @@
-//! Traefik, which takes a share from a file of weighted services.
+//! Traefik, which takes a share from a file that `perch traefik` keeps.
+//!
+//! The canaries' agents give their entries a `twin` of each production service. The `file` then
+//! gives each production router an `overlay`: a `shadow` of it, one priority higher, that splits
+//! between the two. Routers can also name a `weighted` service of the file themselves.
 
 mod changes;
 mod document;
 mod file;
+mod flaws;
 mod guard;
 mod labels;
 mod options;
-mod preview;
+mod overlay;
+mod rule;
 mod running;
 mod services;
+mod shadow;
 #[cfg(test)]
 mod tests;
+mod twin;
+mod weighted;
 
 use super::{Meters, Pool};
 pub(crate) use document::Document;
-pub(crate) use file::{Dialect, render};
+pub(crate) use file::{Dialect, Inputs, render};
+pub(crate) use flaws::Flaw;
 pub(crate) use labels::Object;
+pub(super) use labels::prefix_of;
 use labels::{Kind, Labels};
 pub(crate) use options::Version;
 pub(crate) use running::Seen;
-use services::Weighted;
+use services::Service;
+
+pub(crate) const PREFIX: &str = "traefik";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Traefik {
@@ -33,12 +46,25 @@ impl Traefik {
         }
     }
 
+    pub(crate) fn prefix(&self) -> &str {
+        &self.prefix
+    }
+
+    pub(crate) fn off(&self) -> String {
+        format!("{}.enable=false", self.prefix)
+    }
+
     pub(super) fn owns(&self, tag: &str) -> bool {
         labels::is_label(tag, &self.prefix)
     }
 
-    pub(super) fn off(&self) -> String {
-        format!("{}.enable=false", self.prefix)
+    /// Has Traefik name an instance's default router and service apart from those of the others.
+    pub(super) fn canary_mark(&self) -> String {
+        format!("{}.consulcatalog.canary=true", self.prefix)
+    }
+
+    pub(super) fn serves(&self, tags: &[String]) -> bool {
+        !self.is_off(tags) && tags.iter().any(|tag| self.owns(tag) && !self.is_mark(tag))
     }
 
     pub(super) fn rules(&self, tags: &[String]) -> Vec<String> {
@@ -49,25 +75,55 @@ impl Traefik {
             .collect()
     }
 
-    pub(super) fn servers(&self, tags: &[String]) -> String {
-        services::servers(&Labels::explicit(tags, &self.prefix))
+    pub(super) fn servers(&self, tags: &[String]) -> Vec<String> {
+        weighted::servers(&Labels::explicit(tags, &self.prefix))
     }
 
     pub(super) fn meters(&self, pool: &Pool) -> Meters {
         let mut meters = Meters::default();
-        for service in Weighted::of(pool, self) {
+        let canary = pool.canaries.iter().flat_map(|own| &own.instances).next();
+        for service in Service::all(pool, self) {
             if service.protocol == "http" {
-                let children = service.child_names().map(|child| format!("{child}@file"));
-                meters.canary.extend(children);
-                meters
-                    .stable
-                    .push(format!("{}@consulcatalog", service.stable));
+                let twin = canary.map(|canary| in_catalog(&service.twin(&canary.name)));
+                let children = service.child_names().map(|child| in_file(&child));
+                meters.canary.extend(children.into_iter().chain(twin));
+                meters.stable.push(in_catalog(&service.name));
             }
         }
         meters
     }
 
     fn is_off(&self, tags: &[String]) -> bool {
-        labels::switch(tags, &self.prefix, "enable") == Some(false)
+        self.switch(tags, "enable") == Some(false)
     }
+
+    fn is_mark(&self, tag: &str) -> bool {
+        labels::setting(tag, &self.prefix, "consulcatalog.canary").is_some()
+    }
+
+    /// The value of a setting of the whole instance. The last one counts.
+    fn switch(&self, tags: &[String], name: &str) -> Option<bool> {
+        let mut values = tags.iter().rev();
+        options::boolean(values.find_map(|tag| labels::setting(tag, &self.prefix, name))?)
+    }
+
+    /// What Traefik makes of an instance of `name`, with the defaults that it adds.
+    fn labels(&self, name: &str, tags: &[String]) -> Labels {
+        // It squeezes runs of dashes, and adds a hash of the tags to the name of a marked canary.
+        let mut words: Vec<_> = name.split('-').filter(|word| !word.is_empty()).collect();
+        words.extend((self.switch(tags, "consulcatalog.canary") == Some(true)).then_some("<hash>"));
+        Labels::effective(&words.join("-"), tags, &self.prefix)
+    }
+}
+
+/// A name in a tag means the tags' provider unless it says otherwise. In the file it would not.
+fn in_catalog(name: &str) -> String {
+    match name.contains('@') {
+        true => name.to_owned(),
+        false => format!("{name}@consulcatalog"),
+    }
+}
+
+fn in_file(name: &str) -> String {
+    format!("{name}@file")
 }

@@ -1,14 +1,16 @@
-//! The load-balancer options that perch knows how to copy from tags into the file.
+//! The options that perch knows how to copy from tags into the file.
 //!
 //! Traefik rejects the whole file for one unknown field or ill-typed value. So nothing is copied
 //! that is not listed here, of the right type, and old enough for the Traefik that reads it.
 
+use std::fmt;
 use std::str::FromStr;
 use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::labels::Options;
+use super::in_catalog;
+use super::labels::{Options, list};
 use super::services::is_plain;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -17,6 +19,14 @@ pub(crate) struct Version(u8, u8);
 impl Version {
     const V2: Self = Self(2, 11);
     pub(super) const V3: Self = Self(3, 0);
+    /// For when the version is not known.
+    pub(super) const LATEST: Self = Self(u8::MAX, 0);
+}
+
+impl fmt::Display for Version {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}", self.0, self.1)
+    }
 }
 
 impl FromStr for Version {
@@ -46,6 +56,8 @@ enum Type {
     Section,
     /// The name of something that the tags' provider resolves.
     Reference,
+    List,
+    References,
 }
 
 /// Paths below `loadBalancer`, as the file spells them.
@@ -114,56 +126,131 @@ const TCP: &[(&str, Type, Version)] = &[
     ("healthCheck.timeout", Type::Duration, Version(3, 6)),
 ];
 
-/// The `loadBalancer` section for `options`. What applies to each server is under `server`.
-pub(super) fn load_balancer(
-    protocol: &str,
-    options: &Options,
-    version: Version,
-    mut warn: impl FnMut(String),
-) -> Value {
-    let known = if protocol == "tcp" { TCP } else { HTTP };
-    let mut section = json!({});
+const ROUTER: &[(&str, Type, Version)] = &[
+    ("entryPoints", Type::List, Version::V2),
+    ("middlewares", Type::References, Version::V2),
+    ("ruleSyntax", Type::Text, Version::V3),
+    ("tls", Type::Section, Version::V2),
+    ("tls.options", Type::Reference, Version::V2),
+    ("tls.certResolver", Type::Text, Version::V2),
+    ("observability.accessLogs", Type::Bool, Version(3, 3)),
+    ("observability.metrics", Type::Bool, Version(3, 3)),
+    ("observability.tracing", Type::Bool, Version(3, 3)),
+    ("observability.traceVerbosity", Type::Text, Version(3, 5)),
+];
+const TCP_ROUTER: &[(&str, Type, Version)] = &[("tls.passthrough", Type::Bool, Version::V2)];
+
+/// Paths beside `loadBalancer`.
+const HTTP_SERVICE: &[(&str, Type, Version)] = &[("middlewares", Type::References, Version(3, 7))];
+
+/// A service for the file, without its servers. What applies to each is under `server`.
+pub(super) struct ServiceCopy {
+    pub(super) definition: Value,
+    /// Options that it lacks, and that guard nothing.
+    pub(super) warnings: Vec<String>,
+    /// Why it may lack a guard, and so must get no request.
+    pub(super) refusal: Option<String>,
+}
+
+pub(super) fn service(protocol: &str, options: &Options, version: Version) -> ServiceCopy {
+    let (balancer, beside) = match protocol {
+        "tcp" => (TCP, &[][..]),
+        _ => (HTTP, HTTP_SERVICE),
+    };
+    let mut copy = ServiceCopy {
+        definition: json!({ "loadBalancer": {} }),
+        warnings: Vec::new(),
+        refusal: None,
+    };
     for (option, text) in options.iter().filter(|(_, text)| !text.is_empty()) {
-        let path = option.strip_prefix("loadbalancer.").unwrap_or(option);
-        let listed = known
-            .iter()
-            .find(|(known, ..)| known.eq_ignore_ascii_case(path));
-        let header = path
-            .strip_prefix("healthcheck.headers.")
-            .filter(|name| protocol == "http" && is_plain(name));
-        match (listed, header) {
-            (None, Some(name)) => section["healthCheck"]["headers"][name] = json!(text),
-            (None, None) if ["server.port", "server.scheme", "server.weight"].contains(&path) => {}
-            (None, None) => warn(format!(
-                "perch does not know the option {option:?}, so the canaries go without it"
-            )),
-            (Some(&(_, _, since @ Version(major, minor))), _) if since > version => warn(format!(
-                "the option {option:?} needs --traefik-version {major}.{minor} or later, so the \
-                 canaries go without it"
-            )),
-            (Some(&(path, kind, _)), _) => match convert(kind, text) {
-                Some(Value::Null) => {}
-                // A section's own switch sorts before its options, so this replaces nothing.
-                Some(value) => {
-                    *path
-                        .split('.')
-                        .fold(&mut section, |section, key| &mut section[key]) = value
-                }
-                None => warn(format!(
-                    "the option {option:?} has an invalid value, so the canaries go without it"
+        let Some(path) = option.strip_prefix("loadbalancer.") else {
+            let missed = set(&mut copy.definition, beside, option, text, version).err();
+            copy.refusal = copy.refusal.or(missed.map(|why| why.about(option)));
+            continue;
+        };
+        let section = &mut copy.definition["loadBalancer"];
+        match path.strip_prefix("healthcheck.headers.") {
+            Some(name) if protocol == "http" && is_plain(name) => {
+                section["healthCheck"]["headers"][name] = json!(text);
+            }
+            _ if ["server.port", "server.scheme", "server.weight"].contains(&path) => {}
+            _ => match set(section, balancer, path, text, version) {
+                Ok(()) => {}
+                Err(why @ Missed::Unknown) => copy.refusal = Some(why.about(option)),
+                Err(why) => copy.warnings.push(format!(
+                    "{}, so the canaries go without it",
+                    why.about(option)
                 )),
             },
         }
     }
-    section
+    copy
 }
 
-/// A name in a tag means the tags' provider unless it says otherwise. In the file it would not.
-pub(super) fn qualified(name: &str) -> String {
-    match name.contains('@') {
-        true => name.to_owned(),
-        false => format!("{name}@consulcatalog"),
+/// A router for the file, without its rule, priority and service.
+pub(super) fn router(protocol: &str, options: &Options, version: Version) -> Result<Value, String> {
+    let known = [ROUTER, if protocol == "tcp" { TCP_ROUTER } else { &[] }].concat();
+    let mut router = json!({});
+    for (option, text) in options {
+        let (option, text) = match (option.as_str(), text.as_str()) {
+            ("rule" | "priority" | "service", _) => continue,
+            // Certificates are shared, and production's router asks for them. "default" is no
+            // provider's.
+            ("tls.options", "default" | "") => ("tls", "true"),
+            (option, _) if option.starts_with("tls.domains[") => ("tls", "true"),
+            (option, _) if option.starts_with("observability.") && protocol == "tcp" => continue,
+            other => other,
+        };
+        match set(&mut router, &known, option, text, version) {
+            Err(_) if option.starts_with("observability.") => {}
+            set => set.map_err(|why| why.about(option))?,
+        }
     }
+    Ok(router)
+}
+
+enum Missed {
+    Unknown,
+    TooNew(Version),
+    Invalid,
+}
+
+impl Missed {
+    fn about(&self, option: &str) -> String {
+        match self {
+            Self::Unknown => format!("perch does not know the option {option:?}"),
+            Self::TooNew(since) => {
+                format!("the option {option:?} needs --traefik-version {since} or later")
+            }
+            Self::Invalid => format!("the option {option:?} has an invalid value"),
+        }
+    }
+}
+
+fn set(
+    section: &mut Value,
+    known: &[(&str, Type, Version)],
+    option: &str,
+    text: &str,
+    version: Version,
+) -> Result<(), Missed> {
+    let mut known = known.iter();
+    let listed = known.find(|(path, ..)| path.eq_ignore_ascii_case(option));
+    let &(path, kind, since) = listed.ok_or(Missed::Unknown)?;
+    if since > version {
+        return Err(Missed::TooNew(since));
+    }
+    let value = convert(kind, text).ok_or(Missed::Invalid)?;
+    if !value.is_null() {
+        let slot = path
+            .split('.')
+            .fold(section, |section, key| &mut section[key]);
+        // Turning a section on keeps the options that it has.
+        if !slot.is_object() {
+            *slot = value;
+        }
+    }
+    Ok(())
 }
 
 pub(super) fn boolean(text: &str) -> Option<bool> {
@@ -177,7 +264,10 @@ pub(super) fn boolean(text: &str) -> Option<bool> {
 fn convert(kind: Type, text: &str) -> Option<Value> {
     Some(match kind {
         Type::Text => json!(text),
-        Type::Reference => json!(qualified(text)),
+        Type::Reference => json!(in_catalog(text)),
+        Type::List | Type::References if list(text).next().is_none() => Value::Null,
+        Type::List => list(text).collect(),
+        Type::References => list(text).map(in_catalog).collect(),
         Type::Bool => json!(boolean(text)?),
         Type::Number => json!(text.parse::<i32>().ok()?),
         Type::Section if boolean(text)? => json!({}),

@@ -1,73 +1,74 @@
-//! The weighted services that stand in front of a Consul name.
+//! The Traefik services that a pool's tags define, and the routers that lead to each.
 
-use super::Traefik;
-use super::labels::{Kind, Labels, Object, Options};
+use super::labels::{Kind, Object, Options};
+use super::{Traefik, in_catalog, in_file};
+use crate::model::Instance;
 use crate::routing::Pool;
 
-/// Options that may differ from one instance to the next.
-const PER_SERVER: [&str; 2] = ["loadbalancer.server.port", "loadbalancer.server.scheme"];
-
-pub(super) struct Weighted {
+pub(super) struct Service<'a> {
     /// `http` or `tcp`.
     pub(super) protocol: String,
-    /// Without `@file`.
+    /// In the catalog.
     pub(super) name: String,
-    /// Traefik's own service from the catalog, without `@consulcatalog`.
-    pub(super) stable: String,
     pub(super) options: Options,
-    /// The routers in the tags that lead here or straight to the stable child.
-    pub(super) routers: Vec<(String, Options)>,
+    /// The entry whose tags define it.
+    pub(super) front: &'a Instance,
+    /// The names of its weighted service in the file. There is at least one.
+    pub(super) weighted: Vec<String>,
+    pub(super) routers: Vec<Router>,
 }
 
-impl Weighted {
-    /// One for each Traefik service in the pool's tags. Where there are several, the others add an
-    /// underscore and their own name, and so can never take that of another Consul name.
-    pub(super) fn of(pool: &Pool, traefik: &Traefik) -> Vec<Self> {
-        if traefik.is_off(&pool.model.tags) {
-            return Vec::new();
-        }
-        // Traefik squeezes runs of dashes when it names a service after Consul's.
-        let words: Vec<_> = pool
-            .name
-            .split('-')
-            .filter(|word| !word.is_empty())
-            .collect();
-        let labels = Labels::effective(&words.join("-"), &pool.model.tags, &traefik.prefix);
-        let weighted = |(service, options): (&Object, &Options)| {
-            let Object {
-                protocol,
-                name: stable,
-                ..
-            } = service;
-            let alone = labels
-                .of(Kind::Service)
-                .filter(|(other, _)| other.protocol == *protocol)
-                .count()
-                == 1;
-            let name = match alone || stable == pool.name {
-                true => pool.name.to_owned(),
-                false => format!("{}_{stable}", pool.name),
-            };
-            let targets = [
-                stable.clone(),
-                format!("{stable}@consulcatalog"),
-                format!("{name}@file"),
-            ];
-            let routers = labels.of(Kind::Router).filter(|(router, options)| {
-                router.protocol == *protocol
-                    && options
-                        .get("service")
-                        .map_or(alone, |target| targets.contains(target))
-            });
-            let routers = routers
-                .map(|(router, options)| (router.name.clone(), options.clone()))
+pub(super) struct Router {
+    pub(super) object: Object,
+    pub(super) options: Options,
+    /// It names the weighted service, and so needs no overlay.
+    pub(super) via_file: bool,
+}
+
+impl<'a> Service<'a> {
+    pub(super) fn all(pool: &Pool<'a>, traefik: &Traefik) -> Vec<Self> {
+        let routed = pool.fronts().filter(|front| !traefik.is_off(&front.tags));
+        let routed: Vec<_> = routed.collect();
+        let of = |front: &&'a Instance| {
+            // Where only Nomad's entries are routed, perch's name for the pool leads there too.
+            let alias = routed.iter().all(|front| front.name != pool.name);
+            let names = [&*front.name].into_iter().chain(alias.then_some(pool.name));
+            Self::of(front, &Vec::from_iter(names), traefik)
+        };
+        routed.iter().flat_map(of).collect()
+    }
+
+    /// Where there are several, the weighted services of the others add an underscore and their
+    /// own name, and so can never take that of another Consul name.
+    fn of(front: &'a Instance, names: &[&str], traefik: &Traefik) -> Vec<Self> {
+        let labels = traefik.labels(&front.name, &front.tags);
+        let service = |(service, options): (&Object, &Options)| {
+            let Object { protocol, name, .. } = service;
+            let alone = labels.only_service(protocol).is_some();
+            let weighted: Vec<_> = names
+                .iter()
+                .map(|&base| match alone || *name == front.name {
+                    true => base.to_owned(),
+                    false => format!("{base}_{name}"),
+                })
                 .collect();
+            let router = |(object, options): (&Object, &Options)| {
+                let target = options.get("service");
+                let via_file = weighted.iter().any(|name| target == Some(&in_file(name)));
+                let direct = target.map_or(alone, |target| in_catalog(target) == in_catalog(name));
+                (object.protocol == *protocol && (via_file || direct)).then(|| Router {
+                    object: object.clone(),
+                    options: options.clone(),
+                    via_file,
+                })
+            };
             Self {
                 protocol: protocol.clone(),
-                name,
-                stable: stable.clone(),
+                name: name.clone(),
                 options: options.clone(),
-                routers,
+                front,
+                routers: labels.of(Kind::Router).filter_map(router).collect(),
+                weighted,
             }
         };
         let usable = |(service, _): &(&Object, &Options)| {
@@ -76,46 +77,36 @@ impl Weighted {
         labels
             .of(Kind::Service)
             .filter(usable)
-            .map(weighted)
+            .map(service)
             .collect()
     }
 
-    /// The canary child has the first of these, unless another weighted service has or could have
-    /// it.
+    /// The canary child of its weighted service has the first of these, unless another weighted
+    /// service has or could have it.
     pub(super) fn child_names(&self) -> [String; 2] {
-        ['-', '_'].map(|joint| format!("{}{joint}canary", self.name))
+        ['-', '_'].map(|joint| format!("{}{joint}canary", self.weighted[0]))
     }
 
-    /// Whether a router in the tags points here. One in another provider cannot be seen.
-    pub(super) fn is_routed(&self) -> bool {
-        let target = format!("{}@file", self.name);
-        self.routers
-            .iter()
-            .any(|(_, options)| options.get("service") == Some(&target))
+    /// The name of its twin among the canaries named `canary`.
+    pub(super) fn twin(&self, canary: &str) -> String {
+        format!("{canary}_{}", self.name)
     }
 
-    /// The value of one of [`PER_SERVER`] for a canary: from its own `servers`, else production's.
-    pub(super) fn server_option<'a>(&'a self, servers: &'a str, option: &str) -> Option<&'a str> {
-        let key = format!("{}.{}.{option}=", self.protocol, self.stable);
-        let own = servers.split(' ').find_map(|word| word.strip_prefix(&key));
-        own.or_else(|| Some(self.options.get(&format!("loadbalancer.server.{option}"))?))
+    /// Whether a router in the tags names its weighted service. One elsewhere cannot be seen.
+    pub(super) fn is_routed_via_file(&self) -> bool {
+        self.routers.iter().any(|router| router.via_file)
     }
-}
 
-/// The [`PER_SERVER`] options in `labels`, as words like `http.web.port=8080`.
-pub(super) fn servers(labels: &Labels) -> String {
-    let words = labels
-        .of(Kind::Service)
-        .flat_map(|(Object { protocol, name, .. }, options)| {
-            PER_SERVER.into_iter().filter_map(move |option| {
-                let (value, last) = (options.get(option)?, option.rsplit('.').next()?);
-                [protocol, name, value]
-                    .iter()
-                    .all(|text| is_plain(text))
-                    .then(|| format!("{protocol}.{name}.{last}={value}"))
-            })
-        });
-    words.collect::<Vec<_>>().join(" ")
+    /// Why its options cannot be turned into a way to the canaries, if they cannot.
+    pub(super) fn reachable(&self, traefik: &Traefik) -> Result<(), String> {
+        if self.options.contains_key("loadbalancer.server.url") {
+            Err("its tags fix the server's URL; give a port instead".into())
+        } else if traefik.switch(&self.front.tags, "consulcatalog.connect") == Some(true) {
+            Err("Traefik reaches it through Connect, and perch's entries have no sidecar".into())
+        } else {
+            Ok(())
+        }
+    }
 }
 
 /// Whether a name from a tag is fit to be a key in the file.

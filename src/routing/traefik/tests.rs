@@ -9,6 +9,8 @@ use crate::model::{
 };
 use crate::routing::Catalog;
 
+const VIA_FILE: &str = "http.routers.web.service=web@file";
+
 fn instance(name: &str, alloc: &str, role: Role, tags: &[&str]) -> Instance {
     let owner = Owner {
         role,
@@ -60,11 +62,26 @@ fn canary(catalog: &mut Catalog) -> &mut Instance {
 }
 
 fn render_for(version: &str, catalog: &Catalog) -> Rendered {
+    render_over(&Document::empty(), &BTreeMap::new(), version, catalog)
+}
+
+fn render_over(
+    previous: &Document,
+    splits: &BTreeMap<String, StoredSplit>,
+    version: &str,
+    catalog: &Catalog,
+) -> Rendered {
     let dialect = Dialect {
         traefik: Traefik::new("traefik"),
         version: version.parse().unwrap(),
     };
-    render(catalog, &BTreeMap::new(), &dialect, &Document::empty())
+    let inputs = Inputs {
+        catalog,
+        names: &BTreeMap::new(),
+        splits,
+        previous,
+    };
+    render(inputs, &dialect)
 }
 
 fn file(catalog: &Catalog) -> Value {
@@ -98,7 +115,10 @@ fn weights_are_the_smallest_that_give_the_share() {
                 .join(" "),
             weights
         );
-        assert_eq!(Document(file).share("http", "web").to_string(), share);
+        assert_eq!(
+            Document(file).share("http", "web", "web").to_string(),
+            share
+        );
     }
 }
 
@@ -159,15 +179,20 @@ fn the_canary_child_has_productions_options_and_its_own_port() {
 }
 
 #[test]
-fn unknown_invalid_and_too_new_options_are_left_out_with_a_warning() {
+fn invalid_and_too_new_options_are_left_out_with_a_warning() {
     for (option, cause) in [
-        ("shiny=1", "does not know"),
         ("healthcheck.port=x", "invalid value"),
         ("strategy=p2c", "--traefik-version 3.4"),
     ] {
         let rendered = render_for(
             "2.11",
-            &catalog(&[&format!("http.services.web.loadbalancer.{option}")], "50"),
+            &catalog(
+                &[
+                    &format!("http.services.web.loadbalancer.{option}"),
+                    VIA_FILE,
+                ],
+                "50",
+            ),
         );
         assert_eq!(
             rendered.document.0["http"]["services"]["web-canary"],
@@ -178,6 +203,32 @@ fn unknown_invalid_and_too_new_options_are_left_out_with_a_warning() {
                 .warnings
                 .iter()
                 .any(|(_, warning)| warning.contains(cause)),
+            "{option}"
+        );
+    }
+}
+
+#[test]
+fn the_canary_child_has_every_option_that_may_be_a_guard_or_does_not_exist() {
+    let with = |version, option: &str| {
+        let option = format!("http.services.web.{option}");
+        let rule = "http.routers.web.rule=Host(`a`)";
+        render_for(version, &catalog(&[&option, rule, VIA_FILE], "50"))
+    };
+    let file = with("3.7", "middlewares=auth, b@file").document.0;
+    assert_eq!(
+        file["http"]["services"]["web-canary"]["middlewares"],
+        json!(["auth@consulcatalog", "b@file"])
+    );
+    for (version, option, cause) in [
+        ("3.6", "middlewares=auth", "--traefik-version 3.7"),
+        ("3.7", "shield=on", "does not know"),
+        ("3.7", "loadbalancer.shield=on", "does not know"),
+    ] {
+        let rendered = with(version, option);
+        assert_eq!(rendered.document.0, stable_only(), "{option}");
+        assert!(
+            rendered.warnings.first().unwrap().1.contains(cause),
             "{option}"
         );
     }
@@ -200,7 +251,7 @@ fn the_preview_is_guarded_like_production_or_left_out() {
             "service": "web-canary",
             "entryPoints": ["tls"],
             "middlewares": ["auth@consulcatalog", "limit@file"],
-            "tls": { "options": "strict@file" },
+            "tls": { "options": "strict@file", "certResolver": "acme" },
         })
     );
     tags.push("http.routers.r.guard=new");
@@ -246,12 +297,8 @@ fn an_unreadable_split_keeps_the_share_of_the_previous_file() {
         "perch/v1/share/default/shop".into(),
         StoredSplit::parse("key", b"?"),
     )]);
-    let dialect = Dialect {
-        traefik: Traefik::new("traefik"),
-        version: Version::V3,
-    };
     assert_eq!(
-        render(&catalog(&[], "0"), &splits, &dialect, &previous).document,
+        render_over(&previous, &splits, "3", &catalog(&[], "0")).document,
         previous
     );
 }

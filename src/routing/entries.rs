@@ -1,23 +1,26 @@
-//! All of a cluster's load balancers together.
+//! From a source's tags to an entry's: no entry harms a production route, and a canary's has what
+//! it needs to take its share.
 
 use std::collections::BTreeSet;
 
-use super::fabio::Fabio;
-use super::router::Router;
-use super::traefik::{self, Traefik};
-use super::{Meters, Pool, RouterKind, Witness};
-use crate::model::{Share, StoredSplit};
+use super::{Pool, Router, Routers, fabio, traefik};
+use crate::model::Share;
 
 /// Marks a tag for perch's entries alone: load balancers do not know it on the source.
 const OWN: &str = "perch:";
 
-#[derive(Clone, Debug)]
-pub(crate) struct Routers(Vec<Router>);
-
-impl Default for Routers {
-    fn default() -> Self {
-        Self::new(Self::TRAEFIK_PREFIX, Self::FABIO_PREFIX)
-    }
+/// A canary whose entry is being made.
+pub(crate) struct Applicant<'a> {
+    pub(crate) name: &'a str,
+    pub(crate) port: u16,
+    pub(crate) deployment: &'a str,
+    /// What its entries will carry once it is promoted.
+    pub(crate) next_tags: &'a [String],
+    pub(crate) share: Share,
+    /// Somebody has set the share to 0, where before it only started there.
+    pub(crate) shut: bool,
+    /// How many canaries take the share together.
+    pub(crate) passing: usize,
 }
 
 /// Tags that are safe to register, and a sentence for each thing that was left out.
@@ -27,18 +30,7 @@ pub(crate) struct Guarded {
     pub(crate) warnings: BTreeSet<String>,
 }
 
-/// From a source's tags to an entry's, so that no entry harms a production route.
 impl Routers {
-    pub(crate) const TRAEFIK_PREFIX: &str = "traefik";
-    pub(crate) const FABIO_PREFIX: &str = "urlprefix-";
-
-    pub(crate) fn new(traefik: &str, fabio: &str) -> Self {
-        Self(vec![
-            Router::Traefik(Traefik::new(traefik)),
-            Router::Fabio(Fabio::new(fabio)),
-        ])
-    }
-
     /// Whether any of them reads `tag`.
     pub(crate) fn routes(&self, tag: &str) -> bool {
         self.0.iter().any(|router| router.owns(tag))
@@ -58,6 +50,11 @@ impl Routers {
             }
         }
         copied
+    }
+
+    /// Whether `tags` ask no load balancer for a route.
+    pub(crate) fn asks_for_nothing(&self, tags: &[String]) -> bool {
+        !self.0.iter().any(|router| router.serves(tags))
     }
 
     /// `tags` without any route, not even one that a load balancer gives by default.
@@ -88,23 +85,66 @@ impl Routers {
         self.edit(tags, Router::sanitize)
     }
 
-    /// The tags that give a canary its part of `share`, if `passing` of them take it together.
-    pub(crate) fn weights(&self, promoted: &[String], share: Share, passing: usize) -> Vec<String> {
-        self.fabios()
-            .flat_map(|fabio| fabio.weights(promoted, share, passing))
-            .collect()
+    /// Adds to a canary's own `tags` what it must carry to take its share of `pool`.
+    pub(crate) fn equip(&self, canary: &Applicant, pool: &Pool, tags: &mut Vec<String>) {
+        for router in &self.0 {
+            router.equip(canary, pool, tags);
+        }
     }
 
-    /// Those that a canary with `tags` has now.
-    pub(crate) fn present_weights(&self, promoted: &[String], tags: &[String]) -> Vec<String> {
-        self.fabios()
-            .flat_map(|fabio| fabio.present_weights(promoted, tags))
-            .collect()
+    /// Takes the share from `tags`, those of an equipped canary. Its `own` stay.
+    pub(crate) fn shut(&self, name: &str, own: &[String], tags: &mut Vec<String>) {
+        for router in &self.0 {
+            router.shut(name, own, tags);
+        }
+    }
+
+    /// The `canary_tags` that keep Nomad's own entry for a canary out of the routes of the service
+    /// `name`. `None` if `canary_tags` do that already.
+    pub(crate) fn canary_tags(
+        &self,
+        name: &str,
+        tags: &[String],
+        canary_tags: &[String],
+    ) -> Option<Vec<String>> {
+        if self.asks_for_nothing(tags) {
+            return None;
+        }
+        let mut apart = canary_tags.to_vec();
+        for router in &self.0 {
+            router.set_apart(name, tags, &mut apart);
+        }
+        // Nomad takes an empty list for none.
+        if apart.is_empty() {
+            apart.extend(self.traefiks().next().map(traefik::Traefik::canary_mark));
+        }
+        (apart != canary_tags).then_some(apart)
+    }
+
+    /// A sentence for each prefix in `tags` that seems to be that of another load balancer.
+    pub(crate) fn strangers(&self, tags: &[String]) -> BTreeSet<String> {
+        let unknown = tags.iter().filter(|tag| !self.routes(tag));
+        let stranger = |tag: &String| {
+            let tag = tag.strip_prefix(OWN).unwrap_or(tag);
+            let (flag, prefix) = match traefik::prefix_of(tag) {
+                Some(prefix) => ("--traefik-prefix", prefix),
+                None => ("--fabio-prefix", fabio::prefix_of(tag)?),
+            };
+            (!self.routes(tag)).then(|| {
+                format!(
+                    "a tag looks like a route with the prefix {prefix:?}, which the agents do not \
+                     know, so canaries would serve it whatever their share; give the agents {flag} \
+                     once for each prefix in use"
+                )
+            })
+        };
+        unknown.filter_map(stranger).collect()
     }
 
     /// See `Candidacy::servers`.
     pub(crate) fn servers(&self, tags: &[String]) -> String {
-        Vec::from_iter(self.traefiks().map(|traefik| traefik.servers(tags))).join(" ")
+        let words = self.traefiks().flat_map(|traefik| traefik.servers(tags));
+        Vec::from_iter(words).join(" ")
     }
 
     fn edit<Warnings: IntoIterator<Item = String>>(
@@ -117,86 +157,6 @@ impl Routers {
             warnings: warnings.collect(),
             tags,
         }
-    }
-}
-
-/// What they do with a pool.
-impl Routers {
-    pub(crate) fn describe(&self, tags: &[String]) -> Vec<String> {
-        let of = |router: &Router| {
-            let (kind, rules) = (router.kind(), router.rules(tags).into_iter());
-            rules.map(move |rule| format!("{kind} {rule}"))
-        };
-        self.0.iter().flat_map(of).collect()
-    }
-
-    /// A sentence for each thing that breaks while both are registered. Each is a name and its tags.
-    pub(crate) fn conflicts(&self, old: (&str, &[String]), new: (&str, &[String])) -> Vec<String> {
-        let conflicts = self.0.iter().flat_map(|router| router.conflicts(old, new));
-        conflicts.collect()
-    }
-
-    /// Those that route the pool by share.
-    pub(crate) fn routed_by(&self, pool: &Pool, witness: &Witness) -> Vec<RouterKind> {
-        let splitting = self.0.iter().filter(|router| router.splits(pool, witness));
-        splitting.map(Router::kind).collect()
-    }
-
-    /// How to have the pool named `name` routed by share.
-    pub(crate) fn advice(name: &str) -> String {
-        format!(
-            "add a Fabio route, or point a Traefik router at it with `service={name}@file`; pass \
-             --traefik-api if that router is defined elsewhere"
-        )
-    }
-
-    /// The share that the canaries get. `None` if the stored split is unreadable.
-    pub(crate) fn share(&self, pool: &Pool, stored: &StoredSplit) -> Option<Share> {
-        let mut splitting = self.0.iter();
-        match splitting.find(|router| router.splits(pool, &Witness::default())) {
-            Some(router) => router.share(pool, pool.effective_share(stored).ok()),
-            None => Some(Share::NONE),
-        }
-    }
-
-    /// Fails, saying what is seen instead, until all run the share in `stored`.
-    pub(crate) fn confirm(
-        &self,
-        pool: &Pool,
-        stored: &StoredSplit,
-        witness: &Witness,
-    ) -> Result<(), String> {
-        let mut routers = self.0.iter();
-        routers.try_for_each(|router| router.confirm(pool, stored, witness))
-    }
-
-    /// What to ask Traefik's API, for a [`Witness`].
-    pub(crate) fn lookups(&self, pool: &Pool) -> Vec<traefik::Object> {
-        let lookups = self.traefiks().flat_map(|traefik| traefik.lookups(pool));
-        lookups.collect()
-    }
-
-    pub(crate) fn meters(&self, pool: &Pool) -> Meters {
-        let mut all = Meters::default();
-        for Meters { canary, stable } in self.0.iter().map(|router| router.meters(pool)) {
-            all.canary.extend(canary);
-            all.stable.extend(stable);
-        }
-        all
-    }
-
-    fn traefiks(&self) -> impl Iterator<Item = &Traefik> {
-        self.0.iter().filter_map(|router| match router {
-            Router::Traefik(traefik) => Some(traefik),
-            Router::Fabio(_) => None,
-        })
-    }
-
-    fn fabios(&self) -> impl Iterator<Item = &Fabio> {
-        self.0.iter().filter_map(|router| match router {
-            Router::Fabio(fabio) => Some(fabio),
-            Router::Traefik(_) => None,
-        })
     }
 }
 

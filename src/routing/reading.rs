@@ -1,0 +1,107 @@
+//! Who serves each of a pool's routes while it has canaries.
+
+use std::collections::BTreeSet;
+
+use super::RouterKind;
+use crate::model::Share;
+
+#[derive(Default)]
+pub(crate) struct Reading {
+    /// Production's.
+    pub(crate) routes: Vec<Route>,
+    /// The other ways to the canaries: previews, and routes of their own.
+    pub(crate) side_routes: Vec<(RouterKind, String)>,
+    /// The `canary_tags` that would end every intrusion.
+    pub(crate) remedy: Option<Vec<String>>,
+    /// What could not be confirmed, and why.
+    pub(crate) doubts: BTreeSet<String>,
+}
+
+pub(crate) struct Route {
+    pub(crate) router: RouterKind,
+    pub(crate) rule: String,
+    /// Whether the canaries get their share of it.
+    pub(crate) split: Result<(), Unsplit>,
+    pub(crate) intrusion: Option<Intrusion>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub(crate) enum Unsplit {
+    /// As in any cluster that uses perch for its names alone.
+    #[error("{0}")]
+    NotSetUp(&'static str),
+    #[error("{0}")]
+    Refused(String),
+}
+
+/// What an entry of a canary does to a production route, whatever the share.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Intrusion {
+    /// Under this condition, which perch cannot see.
+    MayBreak(&'static str),
+    /// It takes this much of what would go to promoted instances.
+    Joins(Share),
+    Breaks(String),
+}
+
+impl Reading {
+    /// The load balancers that route the pool by share.
+    pub(crate) fn routed_by(&self) -> Vec<RouterKind> {
+        let split = self.routes.iter().filter(|route| route.split.is_ok());
+        Vec::from_iter(BTreeSet::from_iter(split.map(|route| route.router)))
+    }
+
+    /// A sentence for each route that keeps the canaries out, or one that there is no route.
+    pub(crate) fn why_unsplit(&self) -> String {
+        if self.routes.is_empty() {
+            return "its tags have no Traefik router and no Fabio route; add one, or pass \
+                    --traefik-api if the router is defined elsewhere"
+                .into();
+        }
+        let reasons = self.routes.iter().filter_map(Route::why_unsplit);
+        Vec::from_iter(reasons).join("; ")
+    }
+
+    /// The worst, if a canary intrudes on any route, with a sentence that says what to do.
+    pub(crate) fn intrusion(&self) -> Option<(&Intrusion, String)> {
+        let routes = self.routes.iter();
+        let (intrusion, route) = routes
+            .filter_map(|route| Some((route.intrusion.as_ref()?, route)))
+            .max_by_key(|(intrusion, _)| *intrusion)?;
+        let route = format!("{} {}", route.router, route.rule);
+        let what = match intrusion {
+            Intrusion::Joins(_) => {
+                format!("canaries serve {route} like promoted instances, whatever the share")
+            }
+            Intrusion::Breaks(how) => format!("a canary breaks {route} for everyone: {how}"),
+            Intrusion::MayBreak(condition) => {
+                format!("{condition}, a canary joins or breaks {route}")
+            }
+        };
+        let remedy = match &self.remedy {
+            Some(tags) => format!(
+                "Nomad's own entry does that, so set this in the service: canary_tags = [{}]",
+                Vec::from_iter(tags.iter().map(|tag| serde_json::json!(tag).to_string()))
+                    .join(", ")
+            ),
+            None => "they are under the promoted instances' name, as perch_instances asks".into(),
+        };
+        Some((intrusion, format!("{what}. {remedy}")))
+    }
+
+    /// The same, leaving out what may not be so.
+    pub(crate) fn certain_intrusion(&self) -> Option<String> {
+        let (intrusion, sentence) = self.intrusion()?;
+        (!matches!(intrusion, Intrusion::MayBreak(_))).then_some(sentence)
+    }
+}
+
+impl Route {
+    pub(crate) fn why_unsplit(&self) -> Option<String> {
+        let why = self.split.as_ref().err()?;
+        Some(format!(
+            "the canaries get no share of {} {}, because {why}",
+            self.router, self.rule
+        ))
+    }
+}

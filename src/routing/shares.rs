@@ -1,0 +1,107 @@
+//! What the load balancers do with a pool's requests.
+
+use super::router::Router;
+use super::{Intrusion, Meters, Pool, Reading, Routers, Witness, traefik};
+use crate::model::{Instance, Share, StoredSplit};
+
+impl Routers {
+    pub(crate) fn read(&self, pool: &Pool, witness: &Witness) -> Reading {
+        let mut reading = Reading::default();
+        for router in &self.0 {
+            router.read(pool, witness, &mut reading);
+        }
+        let listed = pool.canaries.iter().flat_map(|own| &own.instances);
+        let mut entries: Vec<&Instance> = listed.copied().collect();
+        for front in pool.fronts() {
+            let canaries = pool.behind(front, &witness.canaries).canaries;
+            if let Some(nomads) = canaries.iter().find(|entry| entry.owner().is_none()) {
+                // Without canary_tags, Nomad gives a canary the service's tags.
+                let untagged = self.describe(&nomads.tags) == self.describe(&front.tags)
+                    && nomads.tags.len() == front.tags.len();
+                let own = if untagged { &[][..] } else { &nomads.tags };
+                reading.remedy = self.canary_tags(&front.name, &front.tags, own);
+            }
+            entries.extend(canaries);
+        }
+        for router in &self.0 {
+            for rule in entries.iter().flat_map(|entry| router.rules(&entry.tags)) {
+                let route = (router.kind(), rule);
+                let is_productions = reading.routes.iter().any(|other| other.rule == route.1);
+                if !is_productions && !reading.side_routes.contains(&route) {
+                    reading.side_routes.push(route);
+                }
+            }
+        }
+        reading
+    }
+
+    /// The most that the canaries get of any production route. `None` if that cannot be told.
+    pub(crate) fn share(&self, pool: &Pool, stored: &StoredSplit, seen: &Witness) -> Option<Share> {
+        let of = |router: &Router| {
+            let mut reading = Reading::default();
+            router.read(pool, seen, &mut reading);
+            let strays = reading.routes.iter().map(|route| match route.intrusion {
+                Some(Intrusion::Joins(share)) => share,
+                _ => Share::NONE,
+            });
+            let share = router.share(pool, stored, seen)?;
+            Some(share.and_of_the_rest(strays.max().unwrap_or_default()))
+        };
+        let mut shares = self.0.iter().map(of);
+        shares.try_fold(Share::NONE, |most, share| Some(most.max(share?)))
+    }
+
+    /// Fails, saying what is seen instead, until all run the share in `stored`.
+    pub(crate) fn confirm(
+        &self,
+        pool: &Pool,
+        stored: &StoredSplit,
+        witness: &Witness,
+    ) -> Result<(), String> {
+        let mut routers = self.0.iter();
+        routers.try_for_each(|router| router.confirm(pool, stored, witness))
+    }
+
+    /// What to ask Traefik's API, for a [`Witness`].
+    pub(crate) fn lookups(&self, pool: &Pool) -> Vec<traefik::Object> {
+        let lookups = self.traefiks().flat_map(|traefik| traefik.lookups(pool));
+        lookups.collect()
+    }
+
+    pub(crate) fn meters(&self, pool: &Pool) -> Meters {
+        let mut all = Meters::default();
+        for Meters { canary, stable } in self.0.iter().map(|router| router.meters(pool)) {
+            all.canary.extend(canary);
+            all.stable.extend(stable);
+        }
+        all
+    }
+
+    /// The routes that `tags` ask for, in words.
+    pub(crate) fn describe(&self, tags: &[String]) -> Vec<String> {
+        let of = |router: &Router| {
+            let (kind, rules) = (router.kind(), router.rules(tags).into_iter());
+            rules.map(move |rule| format!("{kind} {rule}"))
+        };
+        self.0.iter().flat_map(of).collect()
+    }
+
+    /// A sentence for each thing that breaks while both are registered. Each is a name and its tags.
+    pub(crate) fn conflicts(&self, old: (&str, &[String]), new: (&str, &[String])) -> Vec<String> {
+        let conflicts = self.0.iter().flat_map(|router| router.conflicts(old, new));
+        conflicts.collect()
+    }
+
+    /// What is wrong with where the routes of `entry` lead, if `catalog` is its job's part of it.
+    pub(crate) fn flaws(
+        &self,
+        entry: &Instance,
+        catalog: &super::Catalog,
+        witness: &Witness,
+    ) -> Vec<traefik::Flaw> {
+        let flaws = self.traefiks();
+        flaws
+            .flat_map(|traefik| traefik.flaws(entry, catalog, witness))
+            .collect()
+    }
+}

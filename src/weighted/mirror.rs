@@ -1,0 +1,72 @@
+//! A copy of the part of Consul's catalog that the file is made from.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use crate::consul::{Consul, Survey};
+use crate::http::Error;
+use crate::routing::{Catalog, Names, Pool};
+use crate::watch::jittered;
+
+/// A change to an entry's meta alone shows neither in its checks nor in its name's tags.
+const RESYNC: Duration = Duration::from_secs(600);
+
+pub(super) struct Mirror {
+    /// perch's names, and those of their sources.
+    pub(super) catalog: Catalog,
+    /// What `catalog` is at least as new as.
+    seen: Option<(Arc<Survey>, Arc<Names>)>,
+    resync: Instant,
+}
+
+impl Mirror {
+    pub(super) fn new() -> Self {
+        Self {
+            catalog: Catalog::new(),
+            seen: None,
+            resync: Instant::now(),
+        }
+    }
+
+    /// Reads the names that differ from last time.
+    pub(super) async fn refresh(
+        &mut self,
+        consul: &Consul,
+        survey: Arc<Survey>,
+        names: Arc<Names>,
+    ) -> Result<(), Error> {
+        if Instant::now() >= self.resync {
+            (self.seen, self.resync) = (None, Instant::now() + jittered(RESYNC));
+        }
+        let has_changed = |name: &String| {
+            self.seen.as_ref().is_none_or(|(old_survey, old_names)| {
+                old_survey.names.get(name) != survey.names.get(name)
+                    || old_survey.sources.get(name) != survey.sources.get(name)
+                    || old_names.get(name) != names.get(name)
+            })
+        };
+        let changed = survey.names.keys().filter(|name| has_changed(name));
+        let mut fresh = consul.catalog(changed.cloned().collect()).await?;
+
+        // A source without checks shows no sign of its own when it comes or goes.
+        let stirred = Pool::source_names(fresh.values().flatten());
+        let own = survey.names.keys();
+        let own = own.filter_map(|name| fresh.get(name).or(self.catalog.get(name)));
+        let sources: BTreeSet<_> = Pool::source_names(own.flatten());
+        let changed = sources.iter().filter(|name| {
+            !fresh.contains_key(*name) && (stirred.contains(*name) || has_changed(name))
+        });
+        let changed = changed.cloned().collect();
+        fresh.extend(consul.catalog(changed).await?);
+
+        self.catalog
+            .retain(|name, _| survey.names.contains_key(name) || sources.contains(name));
+        Pool::hold_sources(&self.catalog, &mut fresh);
+        self.catalog.extend(fresh);
+        self.seen = Some((survey, names));
+        Ok(())
+    }
+}

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokio::net::TcpStream;
 use tokio::sync::Semaphore;
 
 use super::{Context, News};
@@ -20,6 +21,9 @@ const BLOCKING: usize = 4;
 const POLL: Duration = Duration::from_millis(250);
 /// Any service in the cluster wakes a query on the whole catalog.
 const CATALOG_PAUSE: Duration = Duration::from_secs(10);
+
+/// Between attempts on a port that has not accepted TCP, and the time that each may take.
+const KNOCK: Duration = Duration::from_secs(2);
 
 /// Tells an answer to a question from an answer to the same question asked earlier.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -105,7 +109,13 @@ async fn inquire(
     let slots = &slots;
     let read = |index| read(&context.nomad, &context.consul, &question, index);
     let deliver = |answer| context.send(News::Answered(ticket, question.clone(), answer));
-    if question.is_standing() {
+    if let Question::Listener(target) = &question {
+        deliver(Fact::Known(Answer::Listener(false)));
+        while !accepts(target).await {
+            tokio::time::sleep(KNOCK).await;
+        }
+        deliver(Fact::Known(Answer::Listener(true)));
+    } else if question.is_standing() {
         let whole_catalog = question == Question::Catalog;
         let next = |index| async move {
             if index != Index::default() {
@@ -160,6 +170,7 @@ pub(super) async fn read(
         Question::Deployments(job, _) => {
             Answer::Deployments(nomad.deployments(job, index).await?.0)
         }
+        Question::Listener(target) => Answer::Listener(accepts(target).await),
         Question::Peers(name) => {
             let (peers, index) = consul.instances(name, index).await?;
             return Ok((Answer::Peers(peers), index));
@@ -174,4 +185,10 @@ pub(super) async fn read(
         }
     };
     Ok((answer, index))
+}
+
+async fn accepts(target: &str) -> bool {
+    let attempt = tokio::time::timeout(KNOCK, TcpStream::connect(target)).await;
+    // A port in the kernel's ephemeral range can be connected to itself.
+    matches!(attempt, Ok(Ok(stream)) if stream.local_addr().ok() != stream.peer_addr().ok())
 }

@@ -86,7 +86,7 @@ async fn write(consul: &Consul, action: &Action, failed: &mut bool) -> bool {
         held_since,
     } = action;
     let (done, result) = match write {
-        Write::Register(entry) => ("registered", consul.register(entry).await),
+        Write::Register(entry) => ("registered", consul.register_and_vouch(entry).await),
         Write::Deregister => ("deregistered", consul.deregister(entry_id, name).await),
     };
     macro_rules! log {

@@ -180,16 +180,7 @@ fn name_given_up(old: &Group, service: &ServiceSpec) -> Option<String> {
 }
 
 pub(super) fn stable_name(service: &ServiceSpec) -> Option<String> {
-    let settings = Settings::parse(&service.meta, |text| Ok(text.to_owned()))
-        .ok()
-        .filter(|_| Settings::opted_in(&service.meta))?;
-    Some(
-        settings
-            .names(&service.name, service.provider)
-            .ok()?
-            .stable?
-            .to_string(),
-    )
+    service.stable_name()
 }
 
 #[cfg(test)]

@@ -151,10 +151,25 @@ impl Registration {
     /// Consul does not hand check definitions back, so their digest is kept under this key.
     pub(crate) const CHECKS_KEY: &str = "perch-checks";
 
+    /// Marks an entry that follows Nomad because nothing accepts TCP on its port.
+    pub(crate) const UNPROBED_KEY: &str = "perch-unprobed";
+
     /// Check IDs go by position. Consul keeps the state of an ID that it knows, so editing a
     /// check in place does not turn every instance critical at once.
     pub(crate) fn check_id(entry_id: &str, position: usize) -> String {
         format!("{entry_id}:{}", position + 1)
+    }
+
+    /// The checks with their IDs. A stand-in does not take the ID of the probe that it replaces:
+    /// Consul would go on running that probe, and reporting its result.
+    pub(crate) fn checks_by_id(&self) -> impl Iterator<Item = (String, &Check)> {
+        self.checks.iter().enumerate().map(|(position, check)| {
+            let id = Self::check_id(&self.id, position);
+            match check.origin {
+                Origin::StandIn => (id + "-nomad", check),
+                Origin::Declared | Origin::Guess => (id, check),
+            }
+        })
     }
 
     /// Consul syncs an entry with the token that registered it. Noting a digest of the token makes
@@ -172,10 +187,11 @@ impl Registration {
             && self.tags == instance.tags
             && self.meta == instance.meta
             && self.weights == instance.weights
-            && (0..self.checks.len()).all(|position| {
-                instance
-                    .check(&Self::check_id(&self.id, position))
-                    .is_some()
+            && self.checks_by_id().all(|(id, check)| {
+                let state = instance.check(&id);
+                state.is_some_and(|state| {
+                    check.probe != Probe::Vouched || state.health == Health::Passing
+                })
             })
     }
 }
@@ -192,6 +208,17 @@ pub(crate) struct Check {
     /// The state until the first probe. It is no part of the definition's digest.
     #[serde(skip)]
     pub(crate) initial: Health,
+    #[serde(skip)]
+    pub(crate) origin: Origin,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Origin {
+    Declared,
+    /// perch only supposes that the port speaks TCP.
+    Guess,
+    /// It follows Nomad in place of a probe that perch cannot make.
+    StandIn,
 }
 
 impl Check {
@@ -205,6 +232,7 @@ impl Check {
             failures_before_warning: 0,
             failures_before_critical: 0,
             initial: Health::Critical,
+            origin: Origin::Declared,
         }
     }
 }
@@ -235,6 +263,9 @@ pub(crate) enum Probe {
     Alias(String),
     /// Fails unless it is renewed within the check's interval.
     Ttl,
+    /// Passes from its registration on. It does not expire, since an agent's death must not take
+    /// instances out of service.
+    Vouched,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Role, ServiceSpec, Settings};
+use super::{Instance, Role, ServiceSpec, Settings};
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Job {
@@ -26,6 +26,16 @@ impl Job {
         self.groups
             .iter()
             .any(|group| group.perch_services().next().is_some())
+    }
+
+    /// Whether `entry` passes, or fails only in ways that its checks' `on_update` lets through.
+    #[cfg_attr(not(test), expect(dead_code))]
+    pub(crate) fn accepts(&self, entry: &Instance) -> bool {
+        let service = entry.owner().and_then(|owner| {
+            let mut services = self.group(&owner.group)?.services.iter();
+            services.find(|service| service.slot() == owner.slot)
+        });
+        service.map_or_else(|| entry.is_passing(), |service| service.accepts(entry))
     }
 
     pub(crate) fn is_surged(&self) -> bool {
@@ -93,4 +103,70 @@ pub(crate) struct Surge {
     pub(crate) count: u64,
     pub(crate) extra: u64,
     pub(crate) max_parallel: u64,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::{CheckSpec, CheckState, Health, Instances, JobRef, OnUpdate, Owner};
+
+    #[test]
+    fn an_entry_is_accepted_as_each_checks_on_update_says() {
+        use Health::{Critical, Passing, Warning};
+        let asked = [
+            OnUpdate::RequireHealthy,
+            OnUpdate::IgnoreWarnings,
+            OnUpdate::Ignore,
+        ];
+        let check = |on_update| CheckSpec {
+            on_update,
+            ..CheckSpec::default()
+        };
+        let service = ServiceSpec {
+            checks: asked.map(check).into(),
+            ..ServiceSpec::default()
+        };
+        let owner = Owner {
+            role: Role::Canary,
+            alloc: "x".into(),
+            job: JobRef {
+                namespace: "default".into(),
+                id: "shop".into(),
+            },
+            group: String::new(),
+            version: 0,
+            node: "a".into(),
+            service: "web".into(),
+            slot: service.slot(),
+            instances: Instances::Separate,
+        };
+        let group = Group {
+            services: vec![service],
+            ..Group::default()
+        };
+        let job = Job {
+            groups: vec![group],
+            ..Job::default()
+        };
+        for (id, health, accepted) in [
+            ("perch-x:1", Passing, true),
+            ("perch-x:1", Warning, false),
+            ("perch-x:2", Warning, true),
+            ("perch-x:2", Critical, false),
+            ("perch-x:3", Critical, true),
+            ("serfHealth", Critical, false),
+        ] {
+            let entry = Instance {
+                id: "perch-x".into(),
+                meta: owner.to_meta(),
+                checks: vec![CheckState {
+                    id: id.into(),
+                    health,
+                    output: String::new(),
+                }],
+                ..Instance::default()
+            };
+            assert_eq!(job.accepts(&entry), accepted, "{id} {health:?}");
+        }
+    }
 }

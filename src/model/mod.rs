@@ -21,7 +21,7 @@ mod variables;
 pub(crate) use allocation::{AllocRef, Allocation, ClientStatus, JobRef, Node, Port};
 pub(crate) use deployment::{Deployment, DeploymentStatus, GroupProgress};
 pub(crate) use ending::Ending;
-pub(crate) use entry::{Check, EntryKey, Owner, Probe, Registration, Role, Tls, digest};
+pub(crate) use entry::{Check, EntryKey, Origin, Owner, Probe, Registration, Role, Tls, digest};
 pub(crate) use instance::{CheckState, Health, Instance, Weights};
 pub(crate) use job::{Group, Job, JobKind, Surge};
 pub(crate) use keeper::Keeper;
@@ -30,7 +30,7 @@ pub(crate) use placement::{Evaluation, EvaluationState, Placement, Shortfall, Ta
 pub(crate) use presence::{Prefixes, Presence};
 pub(crate) use scope::{Grant, Scope};
 pub(crate) use service::{
-    AddressMode, CheckSpec, Connect, Provider, ServiceSpec, Source, SourceCheck,
+    AddressMode, CheckSpec, Claim, Connect, OnUpdate, Provider, ServiceSpec, Source, SourceCheck,
 };
 pub(crate) use settings::{BadSetting, Header, Instances, Names, Settings};
 pub(crate) use share::Share;

@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Health, Meta, Port, Weights, digest};
+use super::{Health, Instance, Meta, Port, Registration, Settings, Weights, digest};
 
 /// A `service` block. Its text is raw: `${...}` is not yet expanded.
 #[derive(Clone, Default)]
@@ -35,12 +36,59 @@ pub(crate) struct ServiceSpec {
     /// The group's part of that, which is all that a restart waits for.
     pub(crate) group_delay: Duration,
     pub(crate) connect: Option<Connect>,
+    /// Those of every service of the job, in any group.
+    pub(crate) claims: Arc<[Claim]>,
 }
 
 impl ServiceSpec {
     /// Identifies the block within its group, across versions and providers.
     pub(crate) fn slot(&self) -> String {
         digest(&(&self.task, &self.name, &self.port_label))
+    }
+
+    /// The least that a deployment asks of any of its checks.
+    pub(crate) fn leniency(&self) -> OnUpdate {
+        let asked = self.checks.iter().map(|check| check.on_update);
+        asked.max().unwrap_or_default()
+    }
+
+    /// Whether a deployment would go on with the checks of `entry` as they are.
+    pub(crate) fn accepts(&self, entry: &Instance) -> bool {
+        entry.checks.iter().all(|state| {
+            let id = |position| Registration::check_id(&entry.id, position);
+            let mut declared = self.checks.iter().enumerate();
+            let asked = match declared.find(|&(position, _)| state.id == id(position)) {
+                Some((_, spec)) if !spec.kind.eq_ignore_ascii_case("script") => spec.on_update,
+                // An alias fails with any check of the source, and Nomad has no added probe.
+                _ if state.id.starts_with(&entry.id) => self.leniency(),
+                _ => OnUpdate::RequireHealthy,
+            };
+            asked.accepts(state.health)
+        })
+    }
+
+    /// perch's name for its promoted instances, if that can be told without an allocation.
+    pub(crate) fn stable_name(&self) -> Option<String> {
+        let settings = Settings::parse(&self.meta, |text| Ok(text.to_owned())).ok()?;
+        let name = settings.names(&self.name, self.provider).ok()?.stable?;
+        Settings::opted_in(&self.meta).then(|| name.to_string())
+    }
+
+    /// The variables left in these names mean the same to the job's other services.
+    pub(crate) fn own_claims(&self, group: &str) -> impl Iterator<Item = Claim> + use<> {
+        let name = self.name.replace("${NOMAD_GROUP_NAME}", group).replace(
+            "${NOMAD_TASK_NAME}",
+            self.task.as_deref().unwrap_or_default(),
+        );
+        let nomads = (self.provider == Provider::Consul).then_some(Claim {
+            name,
+            promoted_of: None,
+        });
+        let perchs = self.stable_name().map(|name| Claim {
+            name,
+            promoted_of: Some(self.name.clone()),
+        });
+        nomads.into_iter().chain(perchs)
     }
 
     /// The ID under which Nomad registers the service, with either provider. It is as raw as the
@@ -52,6 +100,14 @@ impl ServiceSpec {
             None => format!("_nomad-task-{alloc}-group-{group}-{name}-{port}"),
         }
     }
+}
+
+/// A name in Consul under which a job has instances that are not canaries.
+#[derive(Clone, Debug)]
+pub(crate) struct Claim {
+    pub(crate) name: String,
+    /// The service whose promoted instances perch registers there; `None` if the name is Nomad's.
+    pub(crate) promoted_of: Option<String>,
 }
 
 /// Shows the name alone: check headers and job meta hold secrets.
@@ -108,6 +164,26 @@ pub(crate) struct CheckSpec {
     pub(crate) success_before_passing: u32,
     pub(crate) failures_before_warning: u32,
     pub(crate) failures_before_critical: u32,
+    pub(crate) on_update: OnUpdate,
+}
+
+/// What a deployment asks of a check, from most to least.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum OnUpdate {
+    #[default]
+    RequireHealthy,
+    IgnoreWarnings,
+    Ignore,
+}
+
+impl OnUpdate {
+    pub(crate) fn accepts(self, health: Health) -> bool {
+        match self {
+            Self::RequireHealthy => health == Health::Passing,
+            Self::IgnoreWarnings => health != Health::Critical,
+            Self::Ignore => true,
+        }
+    }
 }
 
 /// Nomad's own registration of a service, in its registry or in Consul.

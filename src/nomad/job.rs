@@ -1,5 +1,6 @@
 //! The parts of a job on the wire that concern services and rollouts. The rest is skipped unread.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::de::IgnoredAny;
@@ -7,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::service::Service;
 use crate::http::null_as_default;
-use crate::model::{self, JobKind, Meta, ServiceSpec, Surge};
+use crate::model::{self, Claim, JobKind, Meta, ServiceSpec, Surge};
 
 /// The attribute of the constraint that holds a group's [`SurgeNote`].
 pub(super) const SURGE_ATTRIBUTE: &str = "${meta.perch.surge}";
@@ -105,10 +106,23 @@ impl Job {
     }
 
     /// The services of the group and of its tasks.
-    pub(super) fn services(&self, group: &str) -> Vec<ServiceSpec> {
-        let Some(group) = self.task_groups.iter().find(|other| other.name == group) else {
-            return Vec::new();
-        };
+    pub(super) fn services(&self, name: &str) -> Vec<ServiceSpec> {
+        let (mut services, mut claims) = (Vec::new(), Vec::new());
+        for group in &self.task_groups {
+            let specs = self.specs(group);
+            claims.extend(specs.iter().flat_map(|spec| spec.own_claims(&group.name)));
+            if group.name == name {
+                services = specs;
+            }
+        }
+        let claims = Arc::<[Claim]>::from(claims);
+        services
+            .iter_mut()
+            .for_each(|service| service.claims = claims.clone());
+        services
+    }
+
+    fn specs(&self, group: &Group) -> Vec<ServiceSpec> {
         let of_group = group.services.iter().map(|service| (service, None));
         let of_tasks = group.tasks.iter().flat_map(|task| {
             task.services

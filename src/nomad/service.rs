@@ -6,7 +6,7 @@ use serde::Deserialize;
 
 use super::job::{count, nanos};
 use crate::http::null_as_default;
-use crate::model::{self, AddressMode, CheckSpec, Meta, Provider, ServiceSpec, Weights};
+use crate::model::{self, AddressMode, CheckSpec, Meta, OnUpdate, Provider, ServiceSpec, Weights};
 
 #[derive(Deserialize, Default)]
 #[serde(rename_all = "PascalCase", default)]
@@ -17,6 +17,7 @@ pub(super) struct Service {
     port_label: String,
     address_mode: String,
     address: String,
+    on_update: String,
     weights: Option<ServiceWeights>,
     connect: Option<Connect>,
     #[serde(deserialize_with = "null_as_default")]
@@ -92,7 +93,11 @@ impl From<&Service> for ServiceSpec {
                 .connect
                 .as_ref()
                 .map(|connect| connect.summary(&service.name)),
-            checks: service.checks.iter().map(Into::into).collect(),
+            checks: service
+                .checks
+                .iter()
+                .map(|check| check.spec(service))
+                .collect(),
             ..Self::default()
         }
     }
@@ -108,6 +113,7 @@ struct Check {
     protocol: String,
     path: String,
     method: String,
+    on_update: String,
     #[serde(deserialize_with = "null_as_default")]
     header: BTreeMap<String, Option<Vec<String>>>,
     body: String,
@@ -126,30 +132,35 @@ struct Check {
     failures_before_critical: i64,
 }
 
-impl From<&Check> for CheckSpec {
-    fn from(check: &Check) -> Self {
-        let headers = check.header.iter();
-        Self {
-            name: check.name.clone(),
-            kind: check.r#type.clone(),
-            port_label: check.port_label.clone(),
-            address_mode: address_mode(&check.address_mode),
-            protocol: check.protocol.clone(),
-            path: check.path.clone(),
-            method: check.method.clone(),
+impl Check {
+    fn spec(&self, service: &Service) -> CheckSpec {
+        let headers = self.header.iter();
+        CheckSpec {
+            name: self.name.clone(),
+            kind: self.r#type.clone(),
+            port_label: self.port_label.clone(),
+            address_mode: address_mode(&self.address_mode),
+            protocol: self.protocol.clone(),
+            path: self.path.clone(),
+            method: self.method.clone(),
             headers: headers
                 .map(|(name, values)| (name.clone(), values.clone().unwrap_or_default()))
                 .collect(),
-            body: check.body.clone(),
-            grpc_service: check.grpc_service.clone(),
-            grpc_use_tls: check.grpc_use_tls,
-            tls_server_name: check.tls_server_name.clone(),
-            tls_skip_verify: check.tls_skip_verify,
-            interval: nanos(check.interval),
-            timeout: nanos(check.timeout),
-            success_before_passing: count(check.success_before_passing),
-            failures_before_warning: count(check.failures_before_warning),
-            failures_before_critical: count(check.failures_before_critical),
+            body: self.body.clone(),
+            grpc_service: self.grpc_service.clone(),
+            grpc_use_tls: self.grpc_use_tls,
+            tls_server_name: self.tls_server_name.clone(),
+            tls_skip_verify: self.tls_skip_verify,
+            on_update: match (self.on_update.as_str(), service.on_update.as_str()) {
+                ("ignore", _) | ("", "ignore") => OnUpdate::Ignore,
+                ("ignore_warnings", _) | ("", "ignore_warnings") => OnUpdate::IgnoreWarnings,
+                _ => OnUpdate::RequireHealthy,
+            },
+            interval: nanos(self.interval),
+            timeout: nanos(self.timeout),
+            success_before_passing: count(self.success_before_passing),
+            failures_before_warning: count(self.failures_before_warning),
+            failures_before_critical: count(self.failures_before_critical),
         }
     }
 }

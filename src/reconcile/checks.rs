@@ -6,7 +6,8 @@ use url::Url;
 
 use super::Fact;
 use crate::model::{
-    AddressMode, BadSetting, Check, CheckSpec, Probe, Source, Tls, Variables, host_port,
+    AddressMode, BadSetting, Check, CheckSpec, Connect, Origin, Probe, Provider, Source, Tls,
+    Variables, host_port,
 };
 
 const DEFAULT_INTERVAL: Duration = Duration::from_secs(2);
@@ -24,39 +25,76 @@ pub(super) fn build(vars: Variables, source: &Source) -> Result<Fact<Vec<Check>>
 
     // Consul counts an instance without checks as healthy, and an alias whose target is gone as
     // passing. Either would keep a dead instance in service while perch is down.
-    let unprobed = checks
+    if checks
         .iter()
-        .all(|check| matches!(check.probe, Probe::Alias(_)));
-    if unprobed && source.port != 0 {
-        let target = match advertised(vars, source) {
-            Some(host) => host_port(host, source.port),
-            None => on_host(vars, source, &own_label(vars)?)?,
-        };
-        checks.push(Check::new(
-            "listening",
-            Probe::Tcp(target),
-            DEFAULT_INTERVAL,
-        ));
-    } else if checks.is_empty() {
-        return Err(BadSetting(
-            "it has neither a port nor a check, so Consul could not tell when it is up; add one"
-                .into(),
-        ));
+        .any(|check| !matches!(check.probe, Probe::Alias(_)))
+    {
+        return Ok(Fact::Known(checks));
+    }
+    let tcp = |name, target| Check::new(name, Probe::Tcp(target), DEFAULT_INTERVAL);
+    match &vars.service.connect {
+        Some(Connect::Sidecar(proxy)) if !is_reachable(vars, source) => {
+            follow_nomad(vars, source, &mut checks);
+            let port = proxy.as_ref().and_then(|label| vars.port(label));
+            checks.extend(
+                port.map(|port| tcp("proxy listening", host_port(&port.host_ip, port.host_port))),
+            );
+        }
+        _ if source.port == 0 => follow_nomad(vars, source, &mut checks),
+        _ => {
+            let target = match advertised(vars, source) {
+                Some(host) => host_port(host, source.port),
+                None => on_host(vars, source, &own_label(vars)?)?,
+            };
+            checks.push(Check {
+                origin: Origin::Guess,
+                ..tcp("listening", target)
+            });
+        }
     }
     Ok(Fact::Known(checks))
 }
 
+/// Makes `checks`, which hold aliases or nothing, say what Nomad says.
+pub(super) fn follow_nomad(vars: Variables, source: &Source, checks: &mut Vec<Check>) {
+    let probe = match vars.service.provider {
+        Provider::Consul => Probe::Alias(source.id.clone()),
+        Provider::Nomad => Probe::Vouched,
+    };
+    if checks.is_empty() {
+        checks.push(Check {
+            origin: Origin::StandIn,
+            ..Check::new("follows Nomad", probe, DEFAULT_INTERVAL)
+        });
+    }
+}
+
+/// Behind a sidecar proxy, a numeric port is usually one inside the allocation's own network.
+fn is_reachable(vars: Variables, source: &Source) -> bool {
+    source.port != 0
+        && (vars.ports().any(|port| port.host_port == source.port)
+            || [&vars.alloc.address, &vars.alloc.address_ipv6]
+                .into_iter()
+                .flatten()
+                .any(|inside| *inside == source.address)
+            || !matches!(
+                vars.service.address_mode,
+                AddressMode::Auto | AddressMode::Host
+            ))
+}
+
 fn convert(vars: Variables, source: &Source, spec: &CheckSpec) -> Result<Fact<Check>, BadSetting> {
-    let kind = vars.expand(&spec.kind)?.to_ascii_lowercase();
-    let probe = if kind == "script" {
-        Probe::Alias(source.id.clone())
-    } else {
-        let Fact::Known(target) = target(vars, source, spec)? else {
-            return Ok(Fact::Unknown);
-        };
-        probe(vars, spec, &kind, target)?
+    let (probe, origin) = match copy(vars, source, spec) {
+        Ok(Fact::Known(probe)) => (probe, Origin::Declared),
+        Ok(Fact::Unknown) => return Ok(Fact::Unknown),
+        // Consul runs the check for Nomad already, with all that perch cannot see filled in.
+        Err(_) if vars.service.provider == Provider::Consul => {
+            (Probe::Alias(source.id.clone()), Origin::StandIn)
+        }
+        Err(bad) => return Err(bad),
     };
     Ok(Fact::Known(Check {
+        origin,
         timeout: spec.timeout,
         success_before_passing: spec.success_before_passing,
         failures_before_warning: spec.failures_before_warning,
@@ -71,6 +109,17 @@ fn convert(vars: Variables, source: &Source, spec: &CheckSpec) -> Result<Fact<Ch
             spec.interval,
         )
     }))
+}
+
+fn copy(vars: Variables, source: &Source, spec: &CheckSpec) -> Result<Fact<Probe>, BadSetting> {
+    let kind = vars.expand(&spec.kind)?.to_ascii_lowercase();
+    if kind == "script" {
+        return Ok(Fact::Known(Probe::Alias(source.id.clone())));
+    }
+    Ok(match target(vars, source, spec)? {
+        Fact::Known(target) => Fact::Known(probe(vars, spec, &kind, target)?),
+        Fact::Unknown => Fact::Unknown,
+    })
 }
 
 fn probe(
@@ -154,18 +203,27 @@ fn target(vars: Variables, source: &Source, spec: &CheckSpec) -> Result<Fact<Str
             (AddressMode::Driver | AddressMode::Auto, Some(host)) if label == own_label(vars)? => {
                 return Ok(Fact::Known(host_port(host, source.port)));
             }
-            (AddressMode::Driver | AddressMode::Auto, Some(host)) => Some(host),
-            _ => {
-                return Err(BadSetting(
-                    "address_mode = \"driver\" needs the same mode on the service".into(),
-                ));
+            (AddressMode::Driver | AddressMode::Auto, Some(host))
+                if leads_inside(vars, host, inner_port()?) =>
+            {
+                Some(host)
             }
+            _ => return Err(BadSetting("perch cannot see the driver's address".into())),
         },
     };
     Ok(match host {
         Some(host) => Fact::Known(host_port(host, inner_port()?)),
         None => Fact::Unknown,
     })
+}
+
+/// Whether a port of the container is open at `host`. That is the container's own address, or else
+/// the node's, where only a port that is mapped to the same number will do.
+fn leads_inside(vars: Variables, host: &str, inner_port: u16) -> bool {
+    vars.ports().all(|port| port.host_ip != host)
+        || vars
+            .ports()
+            .any(|port| [port.host_port, port.inner_port] == [inner_port; 2])
 }
 
 fn on_host(vars: Variables, source: &Source, label: &str) -> Result<String, BadSetting> {

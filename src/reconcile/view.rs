@@ -40,12 +40,17 @@ pub(crate) enum Question {
     Catalog,
     /// The job's key in Consul, kept current.
     Split(JobRef),
+    /// Whether this address of an allocation has accepted a TCP connection, kept current.
+    Listener(String),
 }
 
 impl Question {
-    /// Whether Consul answers it, and goes on answering as things change.
+    /// Whether the answer is renewed as things change.
     pub(crate) fn is_standing(&self) -> bool {
-        matches!(self, Self::Peers(_) | Self::Catalog | Self::Split(_))
+        matches!(
+            self,
+            Self::Peers(_) | Self::Catalog | Self::Split(_) | Self::Listener(_)
+        )
     }
 
     pub(crate) fn asks_for_sources(&self, of: impl Fn(&AllocRef) -> bool) -> bool {
@@ -64,6 +69,7 @@ pub(crate) enum Answer {
     Peers(Vec<Instance>),
     Catalog(BTreeMap<String, Vec<String>>),
     Split(StoredSplit),
+    Listener(bool),
 }
 
 /// Something whose first sighting matters later. Losing these in a restart makes a wait start
@@ -84,6 +90,14 @@ pub(super) enum Mark {
     Reweighted(String),
     /// The checks in this slot last had a whole interval without a restart.
     Probed(String),
+    /// The port in this slot has not accepted TCP since its entry was made.
+    Untried(String),
+    /// Since when nothing but that has spoken against the instance.
+    Refusing(String),
+    /// The entries in this slot follow Nomad instead of a probe.
+    Unprobed(String),
+    /// The port in this slot has accepted TCP.
+    Listened(String),
 }
 
 /// By allocation ID.

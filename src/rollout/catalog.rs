@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use super::{Rollout, Snapshot};
-use crate::model::{EntryKey, Placement, Role, short};
+use crate::model::{EntryKey, OnUpdate, Placement, Role, short};
 
 /// An agent registers an instance as it starts, long before Nomad finds it healthy.
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -52,11 +52,12 @@ impl Rollout {
                 .flat_map(|group| group.listed(role));
             let judged = placed.healthy.is_some() || self.deployment(snapshot).is_none();
             for service in services.filter(|_| judged) {
-                let patience = match listed.get(&EntryKey {
+                let passing = listed.get(&EntryKey {
                     alloc: placed.id.clone(),
                     role,
                     slot: service.slot(),
-                }) {
+                });
+                let patience = match passing {
                     Some(true) => continue,
                     Some(false) => {
                         PATIENCE
@@ -73,6 +74,12 @@ impl Rollout {
                     .unlisted
                     .entry(placed.id.clone())
                     .or_insert(before.get(&placed.id).copied().unwrap_or(now));
+                // Nomad has judged the checks that count. The entry has had its time to pass, and
+                // what still fails is taken for a check that the job lets fail.
+                let lenient = passing.is_some() && service.leniency() != OnUpdate::RequireHealthy;
+                if lenient && now >= since + patience {
+                    continue;
+                }
                 let what = format!(
                     "{} of allocation {} on node {} to pass in Consul (see `perch status`)",
                     service.name,

@@ -152,7 +152,7 @@ impl Rollout {
         let Some(deployment) = deployment.filter(|_| !succeeded) else {
             return match (self.unsettled(snapshot, &own, succeeded, now), gap) {
                 (Some(step), _) => step,
-                (None, Some(gap)) => Step::Wait(gap.what, None),
+                (None, Some(gap)) => Step::Wait(gap.what, gap.overdue.filter(|&at| now < at)),
                 (None, None) => Step::End(Verdict::good(Ending::Complete)),
             };
         };

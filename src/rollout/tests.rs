@@ -1,5 +1,7 @@
 use super::*;
-use crate::model::{EntryKey, Group, GroupProgress, Meta, Role, ServiceSpec, TaskState};
+use crate::model::{
+    CheckSpec, EntryKey, Group, GroupProgress, Meta, OnUpdate, Role, ServiceSpec, TaskState,
+};
 
 const SECOND: Duration = Duration::from_secs(1);
 
@@ -258,4 +260,37 @@ fn a_pause_by_someone_else_is_neither_failed_nor_lifted() {
     scene.rollout.rules.promote = true;
     scene.snapshot.deployments[0].status = DeploymentStatus::Paused;
     assert_eq!([scene.after(0), scene.after(3600)], ["wait", "wait"]);
+}
+
+#[test]
+fn an_entry_whose_check_may_fail_must_be_listed_and_is_given_one_interval_to_pass() {
+    for (on_update, in_the_end) in [
+        (OnUpdate::RequireHealthy, "wait"),
+        (OnUpdate::IgnoreWarnings, "ready"),
+        (OnUpdate::Ignore, "ready"),
+    ] {
+        let service = ServiceSpec {
+            meta: Meta::from([("perch".into(), "true".into())]),
+            checks: vec![CheckSpec {
+                interval: 10 * SECOND,
+                on_update,
+                ..CheckSpec::default()
+            }],
+            ..ServiceSpec::default()
+        };
+        let key = EntryKey {
+            alloc: "c".into(),
+            role: Role::Canary,
+            slot: service.slot(),
+        };
+        let mut scene = Scene::new();
+        scene.rollout.job.groups[0].services.push(service);
+        scene.snapshot.listed = Some(Listed::from([(key, false)]));
+        assert_eq!(
+            [scene.after(0), scene.after(11), scene.after(1)],
+            ["wait", "wait", in_the_end]
+        );
+        scene.snapshot.listed = Some(Listed::new());
+        assert_eq!(scene.after(600), "wait");
+    }
 }

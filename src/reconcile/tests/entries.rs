@@ -1,7 +1,10 @@
 //! What entries hold, and how they follow changes to the job.
 
 use super::world::*;
-use crate::model::{AddressMode, Probe, Scope, ServiceSpec};
+use crate::model::{
+    AddressMode, Claim, ClientStatus, Connect, Health, Instance, Port, Probe, Provider, Scope,
+    ServiceSpec,
+};
 use crate::reconcile::{Reason, Write};
 
 fn probes(agent: &Agent) -> Vec<String> {
@@ -14,6 +17,7 @@ fn probes(agent: &Agent) -> Vec<String> {
         | Probe::Grpc { target: text, .. }
         | Probe::Alias(text) => text.clone(),
         Probe::Ttl => "ttl".into(),
+        Probe::Vouched => "vouched".into(),
     };
     entry
         .checks
@@ -223,4 +227,141 @@ fn a_source_may_go_and_return_just_after_an_update_but_not_for_long() {
     world.now += 3 * SECOND;
     agent.settle(&mut world);
     assert_eq!(agent.last_reason(), Reason::Withdrawn);
+}
+
+#[test]
+fn a_canary_stays_out_of_a_name_that_the_job_or_a_stranger_has() {
+    let mut claimed = service("web");
+    claimed.claims = [Claim {
+        name: "WEB-canary".into(),
+        promoted_of: None,
+    }]
+    .into();
+    let (mut world, _, mut b) = canary_release(&claimed);
+    assert!(only_problem(&b.settle(&mut world)).contains("set another perch_canary_name"));
+    assert_eq!(world.entries(), ["web/old"]);
+
+    let (mut world, _, mut b) = canary_release(&service("web"));
+    let stranger = Instance {
+        name: "web-canary".into(),
+        ..Instance::default()
+    };
+    world.consul.insert(("c", "stranger".into()), stranger);
+    assert!(only_problem(&b.settle(&mut world)).contains("instances that are not perch's"));
+    assert_eq!(b.last_reason(), Reason::NameTaken);
+}
+
+/// The probes for a service of the Consul provider whose source has this address and port.
+fn probes_beside(address: &str, port: u16, edit: impl FnOnce(&mut ServiceSpec)) -> Vec<String> {
+    let (mut world, mut agent, mut spec) = (World::new(), Agent::on("a"), service("web"));
+    spec.provider = Provider::Consul;
+    edit(&mut spec);
+    world.place("x", "a", 0, false, spec);
+    world.get("x").alloc.ports.push(Port {
+        label: "second".into(),
+        host_ip: "127.0.0.1".into(),
+        host_port: 20_001,
+        inner_port: 9090,
+    });
+    let id = world.get("x").sources[0].id.clone();
+    let source = Instance {
+        id: id.clone(),
+        name: "web".into(),
+        address: address.into(),
+        port,
+        ..Instance::default()
+    };
+    world.consul.insert(("a", id.clone()), source);
+    agent.settle(&mut world);
+    probes(&agent)
+        .iter()
+        .map(|probe| probe.replace(&id, "alias"))
+        .collect()
+}
+
+#[test]
+fn a_check_that_perch_cannot_aim_is_an_alias_of_nomads_own() {
+    let in_driver = |spec: &mut ServiceSpec| {
+        spec.checks[0].address_mode = AddressMode::Driver;
+        spec.checks[0].port_label = "second".into();
+    };
+    let followed = ["alias", "127.0.0.1:20000"];
+    assert_eq!(probes_beside("127.0.0.1", 20_000, in_driver), followed);
+    assert_eq!(
+        probes_beside("127.0.0.2", 8080, in_driver),
+        ["http://127.0.0.2:9090/health"]
+    );
+    let unseen = |spec: &mut ServiceSpec| spec.checks[0].path = "/${HEALTH_PATH}".into();
+    assert_eq!(probes_beside("127.0.0.1", 20_000, unseen), followed);
+}
+
+#[test]
+fn a_port_behind_a_sidecar_proxy_is_probed_only_where_it_is_open() {
+    let meshed = |port: u16, checks| {
+        probes_beside("", port, |spec| {
+            spec.connect = Some(Connect::Sidecar(Some("second".into())));
+            spec.port_label = port.to_string();
+            // Nomad gives a check with `expose = true` the label of the proxy's listener.
+            spec.checks[0].port_label = "second".into();
+            spec.checks.truncate(checks);
+        })
+    };
+    assert_eq!(meshed(9001, 0), ["alias", "127.0.0.1:20001"]);
+    assert_eq!(meshed(20_000, 0), ["127.0.0.1:20000"]);
+    assert_eq!(meshed(9001, 1), ["http://127.0.0.1:20001/health"]);
+}
+
+/// Places an instance without checks whose port is closed, and has Consul find that out.
+fn place_closed(world: &mut World, agent: &mut Agent, id: &str, canary: bool) {
+    let spec = ServiceSpec {
+        checks: Vec::new(),
+        ..service("web")
+    };
+    world.place(id, agent.node, canary.into(), canary, spec);
+    world.get(id).health = Health::Critical;
+    agent.settle(world);
+    entries_after(0, world, agent);
+}
+
+fn entries_after(seconds: u32, world: &mut World, agent: &mut Agent) -> Vec<String> {
+    world.probe();
+    agent.settle(world);
+    world.now += seconds * SECOND;
+    agent.settle(world);
+    world.entries()
+}
+
+#[test]
+fn a_port_that_stays_closed_follows_nomad_until_it_opens() {
+    let (world, agent) = (&mut World::new(), &mut Agent::on("a"));
+    place_closed(world, agent, "x", false);
+    world.modify("x", |alloc| alloc.client_status = ClientStatus::Pending);
+    assert_eq!(entries_after(600, world, agent), ["web/x!"]);
+    world.modify("x", |alloc| alloc.client_status = ClientStatus::Running);
+    assert_eq!(entries_after(19, world, agent), ["web/x!"]);
+    assert_eq!(entries_after(1, world, agent), ["web/x"]);
+    assert_eq!(agent.last_reason(), Reason::Unprobed);
+
+    let restarted = &mut Agent::on("a");
+    assert!(restarted.settle(world).deadline.is_none() && restarted.done.is_empty());
+    place_closed(world, &mut Agent::on("b"), "new", true);
+    assert_eq!(world.entries(), ["web-canary/new", "web/x"]);
+
+    world.get("x").health = Health::Passing;
+    restarted.settle(world);
+    assert_eq!(probes(restarted), ["127.0.0.1:20000"]);
+}
+
+#[test]
+fn a_closed_port_stays_critical_if_it_or_another_instances_has_been_open() {
+    let (mut world, mut a, _) = single(|spec| spec.checks.clear());
+    let (world, b) = (&mut world, &mut Agent::on("b"));
+    a.settle(world);
+    place_closed(world, b, "new", true);
+    assert_eq!(entries_after(600, world, b), ["web-canary/new!", "web/x"]);
+
+    world.get("x").health = Health::Critical;
+    for agent in [&mut a, &mut Agent::on("a")] {
+        assert_eq!(entries_after(600, world, agent)[1], "web/x!");
+    }
 }

@@ -195,7 +195,8 @@ impl World {
                 .placed
                 .get(&instance.meta["perch-alloc"])
                 .map_or(Health::Critical, |placed| placed.health);
-            for check in &mut instance.checks {
+            let unprobed = instance.meta.contains_key(Registration::UNPROBED_KEY);
+            for check in instance.checks.iter_mut().filter(|_| !unprobed) {
                 (check.health, check.output) = (health, "probed".into());
             }
         }
@@ -255,6 +256,11 @@ impl World {
             Question::Deployments(..) => Answer::Deployments(self.deployments.clone()),
             Question::Peers(name) => Answer::Peers(self.named(name).into_iter().cloned().collect()),
             Question::Split(_) => Answer::Split(self.split.clone()),
+            Question::Listener(target) => Answer::Listener(self.placed.values().any(|placed| {
+                let port = &placed.alloc.ports[0];
+                placed.health == Health::Passing
+                    && *target == host_port(&port.host_ip, port.host_port)
+            })),
             Question::Catalog => {
                 let mut names = BTreeMap::<_, Vec<_>>::new();
                 for instance in self.consul.values() {
@@ -283,10 +289,13 @@ impl World {
             tags,
             meta,
             weights,
-            checks,
+            ..
         } = (**entry).clone();
-        let checks = checks.iter().enumerate().map(|(position, check)| {
-            let id = Registration::check_id(&id, position);
+        let checks = entry.checks_by_id().map(|(id, check)| {
+            if check.probe == Probe::Vouched {
+                let (health, output) = (Health::Passing, "vouched".into());
+                return CheckState { id, health, output };
+            }
             before.check(&id).cloned().unwrap_or(CheckState {
                 id,
                 health: check.initial,

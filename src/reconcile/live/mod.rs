@@ -1,5 +1,8 @@
 //! Entries of allocations that are meant to run.
 
+mod listening;
+mod names;
+
 use std::time::Duration;
 
 use super::pass::Pass;
@@ -7,8 +10,8 @@ use super::registration::Subject;
 use super::view::Mark;
 use super::{Absence, Action, Answer, Entry, Fact, Question, Reason, Write, limits};
 use crate::model::{
-    Allocation, BadSetting, ClientStatus, Health, Instances, Owner, Provider, Registration, Role,
-    ServiceName, Settings, Variables,
+    Allocation, BadSetting, ClientStatus, Health, Instances, Provider, Registration, Role,
+    Settings, Variables,
 };
 
 /// An in-place update reaches the allocation before it reaches the sources. This is how long the
@@ -117,6 +120,7 @@ impl Pass<'_> {
             self.config.scope.permit(&alloc.job.namespace, name)?;
         }
         let subject = Subject::new(vars, slot, settings, names, source);
+        names::check_stable(&subject)?;
 
         if alloc.canary && subject.names.canary.is_some() {
             let Fact::Known(Answer::Split(split)) = self.ask(Question::Split(alloc.job.clone()))
@@ -133,9 +137,10 @@ impl Pass<'_> {
         let mut current = None;
         match self.name_for(&subject) {
             Fact::Known(Some(name)) => {
-                let Fact::Known(registration) = self.registration(&subject, name)? else {
+                let Fact::Known(mut registration) = self.registration(&subject, name)? else {
                     return Ok(Progress::Blocked);
                 };
+                self.weigh_guess(&subject, &mut registration, &Vec::from_iter(in_slot()));
                 current = Some(registration.id.clone());
                 if !self.ensure(&subject, registration, entries)? {
                     return Ok(Progress::Blocked);
@@ -149,43 +154,6 @@ impl Pass<'_> {
             self.outgrow(&subject, entry);
         }
         Ok(Progress::Settled)
-    }
-
-    /// The name for the instance's present role. Where two services claim one name for different
-    /// roles, the promoted instances keep it: a canary must never be found there.
-    fn name_for<'s>(&mut self, subject: &'s Subject) -> Fact<Option<&'s ServiceName>> {
-        let Subject { names, owner, .. } = subject;
-        let clashes = |other: &Owner| {
-            let mixed_by_choice = owner.instances == Instances::All
-                && (other.instances == Instances::All || other.is_peer_of(owner));
-            other.role == Role::Stable && !mixed_by_choice
-        };
-        let mut holder = None;
-        if let Some(name) = &names.canary {
-            let here = self.stable_names.get(&name.as_str().to_ascii_lowercase());
-            holder = here.copied().filter(|other| clashes(other)).cloned();
-            if holder.is_none() && owner.role == Role::Canary {
-                let Fact::Known(peers) = self.peers(name.as_str()) else {
-                    return Fact::Unknown;
-                };
-                holder = peers.iter().filter_map(|peer| peer.owner()).find(clashes);
-            }
-            if let Some(Owner { service, job, .. }) = &holder {
-                let cause = format!(
-                    "its canaries stay out of Consul, because their name \"{name}\" belongs to the \
-                     promoted instances of service {service:?} of job {:?}; rename one of the two",
-                    job.id
-                );
-                match owner.role {
-                    Role::Canary => self.leave_out(subject.vars, Absence::Refused(cause)),
-                    Role::Stable => self.report(subject.vars, cause),
-                }
-            }
-        }
-        Fact::Known(match owner.role {
-            Role::Stable => names.stable.as_ref(),
-            Role::Canary => names.canary.as_ref().filter(|_| holder.is_none()),
-        })
     }
 
     /// Writes `wanted` unless Consul has it already. Returns whether its ID is there.
@@ -246,6 +214,7 @@ impl Pass<'_> {
         }
 
         let promoted = forerunner.is_some_and(|entry| entry.owner.role > subject.owner.role);
+        let unprobed = wanted.meta.contains_key(Registration::UNPROBED_KEY);
         self.act(Action {
             entry_id: wanted.id.clone(),
             name: wanted.name.clone(),
@@ -253,6 +222,7 @@ impl Pass<'_> {
             write: Write::Register(Box::new(wanted)),
             held_since: None,
             reason: match present {
+                Some(before) if unprobed && !listening::is_unprobed(before) => Reason::Unprobed,
                 Some(_) => Reason::Changed,
                 None if promoted => Reason::Promoted,
                 None => Reason::New,

@@ -13,7 +13,7 @@ use crate::model::{
 };
 use crate::reconcile::Config;
 use crate::routing::traefik::Flaw;
-use crate::routing::{Names, Pool, Routers, Witness};
+use crate::routing::{Catalog, Names, Pool, Routers, Witness};
 
 pub(crate) struct Surroundings {
     /// The versions of the job that have live allocations.
@@ -22,6 +22,8 @@ pub(crate) struct Surroundings {
     pub(crate) agents: Option<Vec<Presence>>,
     pub(crate) keepers: Vec<Keeper>,
     pub(crate) names: Names,
+    /// What is under the names that the job's canaries would have.
+    pub(crate) canary_names: Catalog,
     /// Those given as flags.
     pub(crate) prefixes: Prefixes,
 }
@@ -91,7 +93,15 @@ pub(crate) fn review(
         traefik: None,
     };
 
-    let rehearse = |group| rehearse(reference, group, &config, &around.names);
+    let rehearse = |group| {
+        rehearse(
+            reference,
+            group,
+            &config,
+            &around.names,
+            &around.canary_names,
+        )
+    };
     let rehearsals: Vec<_> = job.groups.iter().map(rehearse).collect();
     review.find_flaws(&rehearsals, &routers, &witness);
     for (group, mut rehearsal) in job.groups.iter().zip(rehearsals) {
@@ -117,6 +127,17 @@ pub(crate) fn review(
     review
 }
 
+/// The names of the job's canaries, as far as they can be told without an allocation.
+pub(crate) fn canary_names(job: &Job) -> Vec<String> {
+    let name = |service: &ServiceSpec| {
+        let settings = Settings::parse(&service.meta, |text| Ok(text.to_owned())).ok()?;
+        let names = settings.names(&service.name, service.provider).ok()?;
+        Some(names.canary?.to_string())
+    };
+    let services = job.groups.iter().flat_map(Group::perch_services);
+    services.filter_map(name).collect()
+}
+
 impl Review {
     fn add(&mut self, service: &str, Findings { errors, warnings }: Findings) {
         let about = |cause: String| format!("service {service:?}: {cause}");
@@ -126,7 +147,7 @@ impl Review {
 
     /// A router of one group may lead to a service of another.
     fn find_flaws(&mut self, rehearsals: &[Rehearsal], routers: &Routers, witness: &Witness) {
-        let mut catalog = crate::routing::Catalog::new();
+        let mut catalog = Catalog::new();
         for (name, entries) in rehearsals.iter().flat_map(|own| own.catalog.clone()) {
             catalog.entry(name).or_default().extend(entries);
         }

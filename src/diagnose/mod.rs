@@ -7,6 +7,6 @@ mod phase;
 mod rehearsal;
 mod status;
 
-pub(crate) use check::{Intent, Review, Surroundings, review};
+pub(crate) use check::{Intent, Review, Surroundings, canary_names, review};
 pub(crate) use phase::ServedBy;
 pub(crate) use status::{ConsulSide, JobStatus, NomadSide, status};

@@ -38,7 +38,13 @@ pub(super) struct Rehearsal {
     pub(super) remarks: BTreeSet<(String, String)>,
 }
 
-pub(super) fn rehearse(job: &JobRef, group: &Group, config: &Config, names: &Names) -> Rehearsal {
+pub(super) fn rehearse(
+    job: &JobRef,
+    group: &Group,
+    config: &Config,
+    names: &Names,
+    live: &Catalog,
+) -> Rehearsal {
     let mut rehearsal = Rehearsal::default();
     for canary in [false, true] {
         let alloc = stand_in(job, group, canary);
@@ -61,7 +67,12 @@ pub(super) fn rehearse(job: &JobRef, group: &Group, config: &Config, names: &Nam
             Question::Catalog => Answer::Catalog(names.clone()),
             Question::Split(_) => Answer::Split(StoredSplit::Absent),
             Question::Peers(name) => {
-                let all = rehearsal.catalog.values().flatten();
+                // Of what is there now, only strangers stay: the job's own instances are replaced.
+                let strangers = live
+                    .values()
+                    .flatten()
+                    .filter(|peer| peer.owner().is_none());
+                let all = rehearsal.catalog.values().flatten().chain(strangers);
                 let peers = all.filter(|peer| peer.name.eq_ignore_ascii_case(name));
                 Answer::Peers(peers.cloned().collect())
             }

@@ -29,7 +29,6 @@ impl Job {
     }
 
     /// Whether `entry` passes, or fails only in ways that its checks' `on_update` lets through.
-    #[cfg_attr(not(test), expect(dead_code))]
     pub(crate) fn accepts(&self, entry: &Instance) -> bool {
         let service = entry.owner().and_then(|owner| {
             let mut services = self.group(&owner.group)?.services.iter();

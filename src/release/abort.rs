@@ -4,10 +4,13 @@ use std::time::Duration;
 
 use anyhow::{Context, bail};
 
-use super::{Release, Service};
+use super::{Observation, Release, Service};
 use crate::http::Index;
 use crate::model::{Deployment, DeploymentStatus, Ending, Job, Role, Split, short};
 use crate::rollout::Verdict;
+
+/// For a look at the routing that only adds to what is said.
+const PATIENCE: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy)]
 pub(crate) struct Drain {
@@ -32,20 +35,43 @@ impl Release<'_> {
                 short(&deployment.id)
             );
         }
-        self.back_out(&job, &deployment, drain).await?;
-        Ok(Verdict::good(Ending::Aborted))
+        if job.uses_perch() && deployment.is_in_canary() {
+            // An answer that is slow to come must not hold up the abort.
+            let _ = tokio::time::timeout(PATIENCE, self.warn_of_what_is_left()).await;
+        }
+        Ok(match self.back_out(&job, &deployment, drain).await? {
+            None => Verdict::good(Ending::Aborted),
+            Some(undrained) => Verdict::bad(
+                Ending::Timeout,
+                format!("the deployment is failed, but {undrained}"),
+            ),
+        })
     }
 
-    /// Fails the deployment whether or not its traffic could be taken off first.
+    async fn warn_of_what_is_left(&self) -> anyhow::Result<()> {
+        for service in self.observe().await?.services() {
+            if !service.is_served && service.passing_canaries > 0 {
+                self.warn(format_args!(
+                    "no promoted instance of {} is passing, so the abort leaves nothing to serve \
+                     it until one recovers; `perch status` tells why they fail",
+                    service.name
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    /// Fails the deployment whether or not its traffic could be taken off first. Returns a
+    /// sentence if a load balancer may still send requests to the canaries that are being stopped.
     pub(super) async fn back_out(
         &self,
         job: &Job,
         deployment: &Deployment,
         drain: Drain,
-    ) -> anyhow::Result<()> {
+    ) -> anyhow::Result<Option<String>> {
         self.note_canaries(&Vec::from_iter(&self.placements(job).await?))
             .await;
-        let mut intruding = false;
+        let (mut intruding, mut undrained) = (false, None);
         if job.uses_perch() && deployment.is_in_canary() {
             let mut lacking = "no answer".to_owned();
             match tokio::time::timeout(drain.timeout, self.withdraw(deployment, &mut lacking)).await
@@ -64,7 +90,17 @@ impl Release<'_> {
                     tokio::time::sleep(drain.time).await;
                 }
                 Ok(Err(error)) => self.warn(format_args!("cannot drain the canaries: {error:#}")),
-                Err(_) => self.warn(format_args!("draining timed out: {lacking}")),
+                Err(_) => {
+                    self.warn(format_args!("draining timed out: {lacking}"));
+                    let still = tokio::time::timeout(PATIENCE, self.still_split(deployment)).await;
+                    let still = still.ok().and_then(Result::ok).unwrap_or_default();
+                    undrained = (!still.is_empty()).then(|| {
+                        format!(
+                            "requests for {} may go to the canaries as they stop: {lacking}",
+                            still.join(" and ")
+                        )
+                    });
+                }
             }
         }
         self.give_up(job, Some(deployment)).await?;
@@ -74,7 +110,20 @@ impl Release<'_> {
                 _ => self.warn("Nomad's own entries for the canaries may still be in Consul"),
             }
         }
-        self.roll_back(job).await
+        self.roll_back(job).await?;
+        Ok(undrained)
+    }
+
+    async fn still_split(&self, deployment: &Deployment) -> anyhow::Result<Vec<String>> {
+        let mut observation = self.observe().await?;
+        // Without its API, the catalog still tells something.
+        let _ = self.traffic.ask_traefik(&mut observation).await;
+        Ok(observation.still_split(&Split::withdrawn(&deployment.id)))
+    }
+
+    async fn observe(&self) -> anyhow::Result<Observation> {
+        let (placements, _) = self.nomad.placements(&self.job, Index::default()).await?;
+        Ok(self.traffic.observe_consul(&placements).await?)
     }
 
     /// Returns a sentence for each way by which the canaries are still reached.
@@ -111,8 +160,7 @@ impl Release<'_> {
                 short(&left.alloc)
             );
         }
-        let (placements, _) = self.nomad.placements(&self.job, Index::default()).await?;
-        let mut observation = self.traffic.observe_consul(&placements).await?;
+        let mut observation = self.observe().await?;
         self.traffic
             .confirm(&mut observation, &split, lacking)
             .await;
@@ -124,8 +172,7 @@ impl Release<'_> {
 
     async fn await_nomads_withdrawal(&self) -> anyhow::Result<()> {
         loop {
-            let (placements, _) = self.nomad.placements(&self.job, Index::default()).await?;
-            let services = self.traffic.observe_consul(&placements).await?.services();
+            let services = self.observe().await?.services();
             if services.iter().all(|service| ways_left(service).is_empty()) {
                 return Ok(());
             }

@@ -44,6 +44,7 @@ pub(crate) async fn review(
             agents,
             keepers,
             names,
+            canary_names: consul.catalog(diagnose::canary_names(job)).await?,
             prefixes: traffic.prefixes.clone(),
         })
     };

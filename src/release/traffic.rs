@@ -39,6 +39,9 @@ pub(crate) struct Service {
     /// `perch_share`, if it has canaries.
     #[serde(skip)]
     pub(crate) starting_share: Option<Share>,
+    /// Some promoted instance can take a request.
+    #[serde(skip)]
+    pub(crate) is_served: bool,
     #[serde(skip)]
     pub(crate) reading: Reading,
 }
@@ -53,10 +56,19 @@ impl Observation {
                 routed_by: reading.routed_by(),
                 passing_canaries: canaries.map_or(0, |canaries| canaries.passing().count()),
                 starting_share: canaries.map(|canaries| canaries.candidacy.share),
+                is_served: pool.is_served(),
                 reading,
             }
         };
         Pool::all(&self.catalog).into_iter().map(service).collect()
+    }
+
+    /// The names whose canaries get requests under `split`, or may for all that can be told.
+    pub(crate) fn still_split(&self, split: &Split) -> Vec<String> {
+        let stored = StoredSplit::Valid(split.clone());
+        let mut pools = Pool::all(&self.catalog);
+        pools.retain(|pool| self.routers.share(pool, &stored, &self.witness) != Some(Share::NONE));
+        pools.iter().map(|pool| pool.name.to_owned()).collect()
     }
 }
 

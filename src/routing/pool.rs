@@ -107,6 +107,14 @@ impl<'a> Pool<'a> {
         Behind { canaries, others }
     }
 
+    /// Whether any promoted instance can take a request.
+    pub(crate) fn is_served(&self) -> bool {
+        self.promoted.iter().any(|member| {
+            let entry = member.source.unwrap_or(member.entry);
+            entry.health() != Health::Critical
+        })
+    }
+
     /// What the canaries should be getting: nothing while none of them passes.
     pub(crate) fn effective_share<'s>(&self, stored: &'s StoredSplit) -> Result<Share, &'s str> {
         match &self.canaries {

@@ -152,7 +152,7 @@ impl Router {
     /// Takes the share from an equipped entry named `name`.
     pub(super) fn shut(&self, name: &str, own: &[String], tags: &mut Vec<String>) {
         match self {
-            Self::Traefik(traefik) => traefik.shut(name, tags),
+            Self::Traefik(traefik) => traefik.shut(name, own, tags),
             Self::Fabio(fabio) => fabio.shut(own, tags),
         }
     }

@@ -96,7 +96,7 @@ impl<'a> Evidence<'a> {
         let mut passing = BTreeMap::new();
         for entry in catalog.values().flatten() {
             if let Some(owner) = entry.owner() {
-                *passing.entry(owner.alloc).or_insert(true) &= entry.is_passing();
+                *passing.entry(owner.alloc).or_insert(true) &= self.job.accepts(entry);
             }
         }
         let expected = |placed: &Placement| {

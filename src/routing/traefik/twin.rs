@@ -47,6 +47,14 @@ impl Anchors {
             present,
         }
     }
+
+    /// The anchor `present`, if `service` is any anchor of the canaries named `canary`.
+    pub(super) fn present_in<'s>(canary: &str, service: &'s str) -> Option<&'s str> {
+        let mut suffixes = [OPEN, SHUT, ""].into_iter();
+        let present = suffixes.find_map(|suffix| service.strip_suffix(suffix))?;
+        let digest = present.strip_prefix(canary)?.strip_prefix('_')?;
+        (digest.len() == 8 && digest.chars().all(|c| c.is_ascii_hexdigit())).then_some(present)
+    }
 }
 
 impl Traefik {
@@ -100,20 +108,22 @@ impl Traefik {
         tags.extend(settings.into_iter().chain(added.tags(&self.prefix)));
     }
 
-    pub(in crate::routing) fn shut(&self, name: &str, tags: &mut [String]) {
-        for tag in tags {
+    /// Leaves an equipped entry named `name` its `own` tags, and anchors that are shut.
+    pub(in crate::routing) fn shut(&self, name: &str, own: &[String], tags: &mut Vec<String>) {
+        let own = Labels::explicit(own, &self.prefix);
+        tags.retain_mut(|tag| {
             let Some(Label { object, .. }) = Label::parse(tag, &self.prefix) else {
-                continue;
+                return true;
             };
-            if let Some(anchor) = object.name.strip_suffix(OPEN)
-                && object.kind == Kind::Service
-                && let Some(digest) = anchor.strip_prefix(&format!("{name}_"))
-                && digest.len() == 8
-                && digest.chars().all(|c| c.is_ascii_hexdigit())
-            {
-                *tag = tag.replacen(&object.name, &format!("{anchor}{SHUT}"), 1);
+            let is_added = object.kind == Kind::Service
+                && object.name.starts_with(&format!("{name}_"))
+                && !own.0.contains_key(&object);
+            let anchor = Anchors::present_in(name, &object.name);
+            if let Some(present) = anchor.filter(|_| is_added && object.name.ends_with(OPEN)) {
+                *tag = tag.replacen(&object.name, &format!("{present}{SHUT}"), 1);
             }
-        }
+            !is_added || anchor.is_some()
+        });
     }
 
     /// Clears `tags` of what would hide the twins. Returns the defaults that the canary's own routes

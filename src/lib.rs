@@ -9,6 +9,7 @@
 //! - `rollout`: from the state of a deployment to the next step.
 //! - `judge`: from the evidence of a gradual rollout to a verdict.
 //! - `diagnose`: what would drop traffic, and why an instance is missing or failing.
+//! - `adopt`: from a job file's text to that of a job fit for perch.
 //!
 //! Clients, which try once and keep their wire types to themselves:
 //!
@@ -25,6 +26,7 @@
 //! `monitor` serves the health and metrics of the first two.
 //! `cli` has one file per command, and is the only module that prints.
 
+mod adopt;
 mod agent;
 mod cli;
 mod consul;

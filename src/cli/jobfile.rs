@@ -1,4 +1,4 @@
-//! The job file and its variables, for `check` and `deploy`.
+//! The job file and its variables, for `adopt`, `check` and `deploy`.
 
 use std::path::PathBuf;
 
@@ -13,14 +13,8 @@ pub(super) struct JobFileArgs {
     /// The job, in HCL2 or JSON; - for standard input
     file: PathBuf,
 
-    /// Set a variable; wins over --var-file, which wins over NOMAD_VAR_<name>
-    #[arg(long, value_name = "NAME=VALUE", value_parser = assignment)]
-    var: Vec<(String, String)>,
-
-    /// Read variables from a file in HCL2 or JSON
-    #[arg(long, value_name = "FILE")]
-    var_file: Vec<PathBuf>,
-
+    #[command(flatten)]
+    variables: VariableArgs,
     #[command(flatten)]
     namespace: Namespace,
 }
@@ -32,17 +26,7 @@ impl JobFileArgs {
         nomad: Nomad,
         tell: Tell<'_>,
     ) -> anyhow::Result<(Nomad, JobRef, JobBody)> {
-        let set = std::env::vars_os().filter_map(|(key, value)| {
-            Some((
-                key.to_str()?.strip_prefix("NOMAD_VAR_")?.to_owned(),
-                value.into_string().ok()?,
-            ))
-        });
-        let inputs = Inputs {
-            environment: set.collect(),
-            files: self.var_file.clone(),
-            flags: self.var.clone(),
-        };
+        let inputs = self.variables.inputs();
         let path = self.file.clone();
         // Standard input may block, and the timeout must still work.
         let file = tokio::task::spawn_blocking(move || JobFile::read(&path, &inputs)).await??;
@@ -67,6 +51,33 @@ impl JobFileArgs {
             job,
             body,
         ))
+    }
+}
+
+#[derive(clap::Args)]
+pub(super) struct VariableArgs {
+    /// Set a variable; wins over --var-file, which wins over NOMAD_VAR_<name>
+    #[arg(long, value_name = "NAME=VALUE", value_parser = assignment)]
+    var: Vec<(String, String)>,
+
+    /// Read variables from a file in HCL2 or JSON
+    #[arg(long, value_name = "FILE")]
+    var_file: Vec<PathBuf>,
+}
+
+impl VariableArgs {
+    pub(super) fn inputs(&self) -> Inputs {
+        let set = std::env::vars_os().filter_map(|(key, value)| {
+            Some((
+                key.to_str()?.strip_prefix("NOMAD_VAR_")?.to_owned(),
+                value.into_string().ok()?,
+            ))
+        });
+        Inputs {
+            environment: set.collect(),
+            files: self.var_file.clone(),
+            flags: self.var.clone(),
+        }
     }
 }
 

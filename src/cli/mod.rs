@@ -1,6 +1,7 @@
 //! The command line. Results go to stdout; progress, warnings and errors go to stderr.
 
 mod abort;
+mod adopt;
 mod agent;
 mod check;
 mod cleanup;
@@ -34,6 +35,7 @@ use output::Report;
 enum Command {
     Agent(agent::Args),
     Traefik(traefik::Args),
+    Adopt(adopt::Args),
     Check(check::Args),
     Deploy(deploy::Args),
     Wait(wait::Args),
@@ -51,6 +53,7 @@ pub fn main() -> ExitCode {
     let command = Command::parse();
     let json = match &command {
         Command::Agent(_) | Command::Traefik(_) | Command::Completions(_) => false,
+        Command::Adopt(args) => args.format.json,
         Command::Check(args) => args.format.json,
         Command::Cleanup(args) => args.format.json,
         Command::Deploy(args) => args.rollout.format.json,
@@ -67,6 +70,7 @@ pub fn main() -> ExitCode {
             Command::Agent(args) => args.run().await,
             Command::Traefik(args) => args.run().await,
             Command::Completions(args) => args.run(),
+            Command::Adopt(args) => args.run(),
             Command::Check(args) => args.run().await,
             Command::Cleanup(args) => args.run().await,
             Command::Deploy(args) => args.run().await,

@@ -1,8 +1,10 @@
 //! From a job file and its variables to the job that Nomad makes of them.
 
+mod names;
+mod text;
 mod variables;
 
-use std::io::{Read, Write};
+use std::io::Write;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
@@ -11,6 +13,7 @@ use reqwest::StatusCode;
 use serde_json::Value;
 
 use crate::nomad::{JobBody, Nomad};
+pub(crate) use text::TextFile;
 pub(crate) use variables::Inputs;
 
 pub(crate) enum JobFile {
@@ -36,7 +39,8 @@ impl JobFile {
                     "{name} is in the JSON of Nomad's API, which has no variables to set"
                 );
                 return Ok(Self::Json(Box::new(
-                    JobBody::new(job).with_context(|| format!("cannot use {name}"))?,
+                    JobBody::new(names::fill_in(job))
+                        .with_context(|| format!("cannot use {name}"))?,
                 )));
             }
         }
@@ -72,7 +76,7 @@ impl JobFile {
             }
             Err(error) => return Err(error.into()),
         };
-        Ok(JobBody::new(json)?.with_source(text, variables))
+        Ok(JobBody::new(names::fill_in(json))?.with_source(text, variables))
     }
 }
 
@@ -126,20 +130,7 @@ fn parse_locally(hcl: &str, variables: &str) -> anyhow::Result<Value> {
         .context("`nomad job run -output` printed no job")
 }
 
-/// UTF-8, or UTF-16 as PowerShell writes it. Line ends become LF, so that a checkout on Windows
-/// deploys the same job as any other.
+/// Line ends become LF, so that a checkout on Windows deploys the same job as any other.
 pub(crate) fn read_text(path: &Path) -> anyhow::Result<String> {
-    let mut bytes = Vec::new();
-    let read = match path.to_str() {
-        Some("-") => std::io::stdin().read_to_end(&mut bytes),
-        _ => std::fs::File::open(path).and_then(|mut file| file.read_to_end(&mut bytes)),
-    };
-    read.with_context(|| format!("cannot read {}", path.display()))?;
-    let (text, _, malformed) = encoding_rs::UTF_8.decode(&bytes);
-    ensure!(
-        !malformed && !text.contains('\0'),
-        "{} is not UTF-8 text; save it as UTF-8",
-        path.display()
-    );
-    Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
+    Ok(TextFile::read(path)?.plain())
 }

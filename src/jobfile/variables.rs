@@ -21,11 +21,11 @@ pub(crate) struct Inputs {
 }
 
 impl Inputs {
-    pub(super) fn is_empty(&self) -> bool {
+    pub(crate) fn is_empty(&self) -> bool {
         self.files.is_empty() && self.flags.is_empty()
     }
 
-    pub(super) fn merge(&self, job: &str) -> anyhow::Result<String> {
+    pub(crate) fn merge(&self, job: &str) -> anyhow::Result<String> {
         // What is wrong with a job that does not parse is for Nomad to say.
         let declared = declarations(job);
         let is_text = |name: &str| {

@@ -1,0 +1,229 @@
+//! What a job lacks. Nomad applies each of these settings to running instances in place.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use anyhow::Context;
+
+use super::Request;
+use super::node::Node;
+use super::obstacles;
+use super::services::{Service, choose};
+use super::value::Value;
+use crate::model::{Instances, Provider, ServiceName, Settings};
+
+const DELAY: Duration = Duration::from_secs(10);
+
+/// One setting that `node` must get.
+pub(super) struct Need<'a> {
+    pub(super) node: &'a Node<'a>,
+    /// `node`, in words.
+    pub(super) subject: String,
+    /// The block of `node` that holds the setting, which may be missing too.
+    pub(super) within: Option<&'static str>,
+    pub(super) key: String,
+    pub(super) value: Wanted,
+}
+
+pub(super) enum Wanted {
+    Text(String),
+    Count(u64),
+    Time(Duration),
+    List(Vec<String>),
+}
+
+#[derive(Default)]
+pub(super) struct Needs<'a> {
+    pub(super) services: Vec<String>,
+    pub(super) needs: Vec<Need<'a>>,
+    pub(super) warnings: Vec<String>,
+}
+
+impl<'a> Needs<'a> {
+    pub(super) fn of(job: &'a Node<'a>, request: &Request) -> anyhow::Result<Self> {
+        let mut found = Self::default();
+        let services = Service::all(job);
+        let chosen = choose(&services, request, &mut found.warnings)?;
+        for group in job.all("group") {
+            let mut own = chosen.clone();
+            own.retain(|service| std::ptr::eq(service.group, group));
+            for service in &own {
+                found.services.push(service.name.clone());
+                found.canary_tags(service, request);
+                found
+                    .settings(service, &services)
+                    .with_context(|| format!("service {:?}", service.name))?;
+                if !obstacles::is_batch(job) {
+                    found.delay(service);
+                }
+            }
+            if !own.is_empty() {
+                found.canary(job, group);
+            }
+        }
+        Ok(found)
+    }
+
+    fn canary_tags(&mut self, service: &Service<'a>, request: &Request) {
+        if service.provider() != Provider::Consul {
+            return;
+        }
+        let (tags, present) = (service.list("tags"), service.list("canary_tags"));
+        let wanted = request.routers.canary_tags(&service.name, &tags, &present);
+        // The order of tags means nothing to Consul.
+        let differs =
+            |wanted: &Vec<_>| BTreeSet::from_iter(wanted) != BTreeSet::from_iter(&present);
+        if let Some(tags) = wanted.filter(differs) {
+            return self.of_service(service, None, "canary_tags", Wanted::List(tags));
+        }
+        let doubtful = if present.is_empty() {
+            "tags"
+        } else {
+            "canary_tags"
+        };
+        if service.node.get(doubtful).is_some_and(Value::is_unseen) {
+            self.warnings.push(format!(
+                "service {:?}: perch cannot see its {doubtful}, so a canary may join production's \
+                 routes; `perch check` tells, and gives the line to add",
+                service.name
+            ));
+        }
+    }
+
+    fn settings(&mut self, service: &Service<'a>, all: &[Service]) -> anyhow::Result<()> {
+        if service.node.get("meta").is_some() {
+            self.warnings.push(format!(
+                "service {:?}: in HCL2, Nomad takes a service's meta only as a block; write \
+                 `meta {{` for `meta = {{`",
+                service.name
+            ));
+        }
+        let mut seen = service.meta.clone();
+        seen.retain(|_, value| !value.contains("${"));
+        let settings = Settings::parse(&seen, |text| Ok(text.to_owned()))?;
+        if !Settings::opted_in(&service.meta) {
+            let key = service.setting("perch").map_or("perch", String::as_str);
+            self.of_service(service, Some("meta"), key, Wanted::Text("true".into()));
+        }
+        let stable = service.provider() == Provider::Consul;
+        let canary = settings.instances == Instances::Separate;
+        for (used, key, usual, other) in [
+            (stable, "perch_name", "stable", "promoted"),
+            (canary, "perch_canary_name", "canary", "next"),
+        ] {
+            if used
+                && service.setting(key).is_none()
+                && let Some(name) = free_name(&service.name, usual, other, all)
+            {
+                self.of_service(service, Some("meta"), key, Wanted::Text(name));
+            }
+        }
+        Ok(())
+    }
+
+    /// Nomad withdraws a group's services before the group's delay, and a task's only after it,
+    /// before the task's. perch withdraws its own entries before both.
+    fn delay(&mut self, service: &Service<'a>) {
+        let has = |node: &Node| (node.get("shutdown_delay")).is_some_and(|delay| !delay.is_zero());
+        let brief =
+            |task: &Node| (task.child("lifecycle")).is_some_and(|at| !at.is("sidecar", "true"));
+        let node = match service.task {
+            Some(task) if has(task) || brief(task) => return,
+            Some(task) if service.provider() == Provider::Consul => task,
+            _ => service.group,
+        };
+        if !has(node) {
+            self.of_block(node, None, "shutdown_delay", Wanted::Time(DELAY));
+        }
+    }
+
+    fn canary(&mut self, job: &'a Node<'a>, group: &'a Node<'a>) {
+        let subject = format!("group {:?}", group.label);
+        match obstacles::update(job, group, "canary") {
+            Some(count) if count.is_unseen() => {
+                return self.warnings.push(format!(
+                    "{subject}: perch cannot see whether canary is above 0, and leaves it"
+                ));
+            }
+            Some(count) if !count.is_zero() => return,
+            _ => {}
+        }
+        if let Some(cause) = obstacles::to_canary(job, group) {
+            return (self.warnings).push(format!("{subject} gets no canary: {cause}"));
+        }
+        // The job's block would give canaries to other groups too.
+        let in_job = job.all("group").count() == 1
+            && group.child("update").is_none()
+            && job.child("update").is_some();
+        let node = if in_job { job } else { group };
+        self.of_block(node, Some("update"), "canary", Wanted::Count(1));
+
+        let promotes =
+            |group| obstacles::update(job, group, "auto_promote").is_some_and(|set| set.is("true"));
+        if !promotes(group) && job.all("group").any(promotes) {
+            self.warnings.push(format!(
+                "{subject} has no auto_promote, so a deployment in which it has a canary no \
+                 longer promotes any group by itself"
+            ));
+        }
+    }
+
+    fn of_service(
+        &mut self,
+        service: &Service<'a>,
+        within: Option<&'static str>,
+        key: &str,
+        value: Wanted,
+    ) {
+        self.needs.push(Need {
+            node: service.node,
+            subject: format!("service {:?}", service.name),
+            within,
+            key: key.to_owned(),
+            value,
+        });
+    }
+
+    /// Several services may need the same of their group.
+    fn of_block(
+        &mut self,
+        node: &'a Node<'a>,
+        within: Option<&'static str>,
+        key: &str,
+        value: Wanted,
+    ) {
+        if !(self.needs.iter()).any(|need| std::ptr::eq(need.node, node) && need.key == key) {
+            self.needs.push(Need {
+                node,
+                subject: format!("{} {:?}", node.kind, node.label),
+                within,
+                key: key.to_owned(),
+                value,
+            });
+        }
+    }
+}
+
+/// A name to use instead of `<name>-<usual>`, if that is taken or too long.
+fn free_name(name: &str, usual: &str, other: &str, all: &[Service]) -> Option<String> {
+    let is_free = |candidate: &String| {
+        let mut taken = all.iter().flat_map(|service| {
+            // Blocks of one name are one service in Consul, and share perch's names too.
+            let keys = ["perch_name", "perch_canary_name"].into_iter();
+            let set = keys.filter(|_| service.name != name);
+            let set = set.filter_map(|key| service.meta.get(service.setting(key)?));
+            set.chain([&service.name])
+        });
+        !taken.any(|taken| taken.eq_ignore_ascii_case(candidate))
+    };
+    // Only a name that is valid as it stands is known well enough to be cut.
+    let plain = ServiceName::new(name, "name").is_ok();
+    let with = |suffix: &str| match plain {
+        true => format!("{}-{suffix}", &name[..name.len().min(62 - suffix.len())]),
+        false => format!("{name}-{suffix}"),
+    };
+    let default = format!("{name}-{usual}");
+    let numbered = (2..).map(|number| with(&format!("{other}-{number}")));
+    let mut candidates = [with(usual), with(other)].into_iter().chain(numbered);
+    candidates.find(is_free).filter(|name| *name != default)
+}

@@ -1,0 +1,21 @@
+mod layout;
+mod needs;
+
+use super::{Adoption, Request, adopt};
+
+const ROUTE: &str = r#"tags = ["urlprefix-/", "traefik.enable=true"]"#;
+const APART: &str = r#"canary_tags = ["traefik.consulcatalog.canary=true"]"#;
+
+/// Also holds that a second run changes nothing.
+#[track_caller]
+fn adopted(text: &str, services: &[&str]) -> Adoption {
+    let request = Request {
+        services: services.iter().map(|&name| name.into()).collect(),
+        ..Request::default()
+    };
+    let adoption = adopt(text, &request).unwrap();
+    let again = adopt(&adoption.text, &request).unwrap();
+    assert_eq!(again.text, adoption.text);
+    assert!(again.findings.changes.is_empty());
+    adoption
+}

@@ -1,0 +1,305 @@
+//! What is added, what is left, and what is refused.
+
+use serde_json::json;
+
+use super::{APART, ROUTE, Request, adopt, adopted};
+
+const READY: &str = "shutdown_delay = \"10s\"\nupdate { canary = 1 }";
+
+fn job(top: &str, group: &str) -> String {
+    format!("job \"j\" {{\n{top}\ngroup \"g\" {{\n{group}\n}}\n}}\n")
+}
+
+fn service(name: &str, lines: &str) -> String {
+    format!("service {{\nname = \"{name}\"\nport = \"http\"\n{lines}\n}}\n")
+}
+
+fn fit(name: &str) -> String {
+    service(name, &format!("{ROUTE}\n{APART}\nmeta {{ perch = true }}"))
+}
+
+fn changes(text: &str) -> Vec<String> {
+    let changes = adopted(text, &[]).findings.changes.into_iter();
+    changes
+        .map(|change| format!("{} {}", change.subject.replace('"', ""), change.text))
+        .collect()
+}
+
+#[test]
+fn routes_choose_the_services_unless_they_are_named() {
+    let services = [
+        service("web", ROUTE),
+        service(
+            "${JOB}-${NOMAD_GROUP_NAME}",
+            "tags = concat(var.a, [for b in var.b : \"urlprefix-${b}\"])",
+        ),
+        service("out", &format!("{ROUTE}\nmeta {{ perch = \"false\" }}")),
+        service("hidden", "tags = [\"traefik.enable=false\"]"),
+        service("metrics", ""),
+        service("unseen", "tags = var.a"),
+    ];
+    let text = job("", &services.concat());
+    let found = adopted(&text, &[]).findings;
+    assert_eq!(found.services, ["web", "j-g"]);
+    let [unseen, out] = &found.warnings[..] else {
+        panic!("{found:#?}")
+    };
+    assert!(unseen.contains("\"unseen\" is left alone") && out.contains("opted out"));
+
+    let named = adopted(&text, &["OUT", "metrics"]);
+    assert_eq!(named.findings.services, ["out", "metrics"]);
+    assert!(!named.text.contains("\"false\""));
+    assert_eq!(
+        adopted(&job("", &services[4]), &[]).findings.services,
+        ["metrics"]
+    );
+}
+
+#[test]
+fn the_delay_goes_where_it_covers_the_service() {
+    let task = |lines: &str| format!("task \"t\" {{\n{lines}\n}}");
+    let (delay, web) = ("shutdown_delay = \"9s\"\n", fit("web"));
+    let native = service("web", "provider = \"nomad\"\nmeta { perch = true }");
+    for (group, on) in [
+        (web.clone() + &fit("api"), Some("group g")),
+        (web.clone() + &task(delay), Some("group g")),
+        (web.clone() + "shutdown_delay = \"0s\"", Some("group g")),
+        (web.clone() + "shutdown_delay = \"0.5m\"", None),
+        (web.clone() + "shutdown_delay = var.delay", None),
+        (delay.to_owned() + &task(&web), Some("task t")),
+        (task(&(web.clone() + delay)), None),
+        (
+            task(&(web.clone() + "lifecycle { hook = \"prestart\" }")),
+            None,
+        ),
+        (task(&native), Some("group g")),
+        (delay.to_owned() + &task(&native), None),
+    ] {
+        let expected = Vec::from_iter(on.map(|on| format!("{on} shutdown_delay = \"10s\"")));
+        assert_eq!(
+            changes(&job("update { canary = 1 }", &group)),
+            expected,
+            "{group}"
+        );
+    }
+}
+
+#[test]
+fn only_groups_with_an_adopted_service_get_a_canary() {
+    let other = "group \"other\" {\nupdate { auto_promote = true }\n}";
+    for (top, group, on) in [
+        ("", "", Some("group g")),
+        ("update { canary = 0 }", "", Some("job j")),
+        ("update { canary = 2 }", "update { max_parallel = 2 }", None),
+        (
+            "update { canary = 2 }",
+            "update { canary = 0 }",
+            Some("group g"),
+        ),
+        (
+            &format!("update {{ canary = 0 }}\n{other}"),
+            "",
+            Some("group g"),
+        ),
+        ("", "volume \"v\" { read_only = true }", Some("group g")),
+    ] {
+        let text = job(
+            top,
+            &format!("shutdown_delay = \"9s\"\n{}{group}", fit("web")),
+        );
+        let expected = Vec::from_iter(on.map(|on| format!("{on} update {{ canary = 1 }}")));
+        assert_eq!(changes(&text), expected, "{text}");
+        let warnings = adopted(&text, &[]).findings.warnings.concat();
+        assert_eq!(warnings.contains("auto_promote"), top.contains(other));
+    }
+}
+
+#[test]
+fn a_group_that_cannot_have_a_canary_is_told_why() {
+    let port = "network {\nport \"http\" { static = 80 }\n}";
+    for (top, group, cause) in [
+        ("type = \"batch\"", "", "no deployments"),
+        ("type = \"system\"", "", "replaces the instance"),
+        ("type = var.kind", "", "cannot see"),
+        ("update { max_parallel = 0 }", "", "max_parallel = 0"),
+        ("", "volume \"v\" { per_alloc = true }", "per_alloc"),
+        (
+            "",
+            "volume \"v\" { type = \"host\" }",
+            "could write to volume \"v\"",
+        ),
+        (
+            "",
+            "task \"t\" {\nconfig { volumes = [\"local:/a\", \"/b:/b:ro\", \"/c:/d\"] }\n}",
+            "node's /c",
+        ),
+        ("", port, "static port \"http\""),
+        (
+            "",
+            &format!("task \"t\" {{\nresources {{\n{port}\n}}\n}}"),
+            "static port",
+        ),
+        ("constraint { distinct_hosts = true }", "", "distinct_hosts"),
+    ] {
+        let text = job(
+            top,
+            &format!("shutdown_delay = \"9s\"\n{}{group}", fit("web")),
+        );
+        let adoption = adopted(&text, &[]);
+        assert_eq!(adoption.text, text);
+        assert!(
+            adoption.findings.warnings.concat().contains(cause),
+            "{adoption:#?}"
+        );
+    }
+}
+
+#[test]
+fn a_name_that_is_taken_or_too_long_gets_another() {
+    let taken = ["Web-Canary", "web-next", "web-stable"].map(|name| service(name, ""));
+    assert_eq!(
+        changes(&job(
+            "",
+            &format!("{READY}\n{}{}", fit("web"), taken.concat())
+        )),
+        [
+            "service web meta { perch_name = \"web-promoted\" }",
+            "service web meta { perch_canary_name = \"web-next-2\" }"
+        ]
+    );
+    let long = adopted(&job("", &fit(&"x".repeat(57))), &[]).text;
+    assert!(
+        long.contains(&format!("\"{}-canary\"", "x".repeat(56))),
+        "{long}"
+    );
+}
+
+#[test]
+fn variables_are_seen_through_and_never_overwritten() {
+    let text = job(
+        "update { canary = local.n }",
+        &("shutdown_delay = \"9s\"\n".to_owned() + &fit("web")),
+    ) + "variable \"env\" { default = \"dev\" }\nlocals {\n n = var.env == \"dev\" ? 0 : 2\n a = [local.a]\n}\n"
+        + "locals { b = local.a }\n";
+    let found = adopted(&text.replace("port = \"http\"", "port = local.b"), &[]).findings;
+    assert_eq!(
+        (&*found.manual[0].place, &*found.manual[0].text),
+        ("line 2", "canary = 1")
+    );
+    let request = Request {
+        variables: "env = \"live\"".into(),
+        ..Request::default()
+    };
+    assert!(adopt(&text, &request).unwrap().manual.is_empty());
+}
+
+#[test]
+fn a_meta_object_gets_a_warning_since_only_hcl1_allows_it() {
+    let found = adopted(&job(READY, &service("web", "meta = {}")), &[]).findings;
+    assert!(found.warnings.concat().contains("only as a block"));
+}
+
+#[test]
+fn tags_that_cannot_be_seen_get_a_warning() {
+    let text = job("", &format!("{READY}\n{}", service("web", "tags = var.a")));
+    let warnings = adopted(&text, &[]).findings.warnings;
+    assert!(warnings.concat().contains("cannot see its tags"));
+}
+
+#[test]
+fn lines_left_to_a_person_are_enough() {
+    let dynamic = format!(
+        "dynamic \"service\" {{\nfor_each = var.a\ncontent {{\nport = 1\n{ROUTE}\nHERE\n}}\n}}"
+    );
+    let plain = service("web", &format!("{ROUTE}\nHERE"));
+    for (group, before, lines) in [
+        (&dynamic, "", ["line 6", "line 6"]),
+        (
+            &plain,
+            "canary_tags = var.a\nmeta = var.b",
+            ["line 9", "line 10"],
+        ),
+    ] {
+        let text = job(
+            "",
+            &format!("{}{group}", if before.is_empty() { "" } else { "\n" }),
+        );
+        let adoption = adopted(&text.replace("HERE", before), &[]);
+        let places = adoption.findings.manual.iter().map(|manual| &manual.place);
+        assert_eq!(Vec::from_iter(places), lines.each_ref());
+        assert_ne!(
+            adoption.manual[0].place, lines[0],
+            "the edits above move the place"
+        );
+
+        let advice = Vec::from_iter(adoption.manual.iter().map(|manual| &*manual.text));
+        assert!(advice.concat().contains("concat(var.a, [") != before.is_empty());
+        assert!(
+            adopted(&text.replace("HERE", &advice.join("\n")), &[])
+                .manual
+                .is_empty()
+        );
+    }
+}
+
+#[test]
+fn json_gets_its_lines_in_its_own_spelling() {
+    let api = json!({ "Job": { "ID": "j", "TaskGroups": [{
+        "Name": "g",
+        "Update": { "Canary": 0 },
+        "Services": [{ "Name": "web", "PortLabel": "http", "Provider": "nomad", "Meta": null }],
+    }]}});
+    let hcl = json!({ "job": { "j": { "group": { "g": {
+        "update": { "canary": 1 },
+        "service": [{ "name": "web", "port": "http", "provider": "nomad", "meta": { "a": "b" } }],
+    }}}}});
+    let advice = |job: serde_json::Value| -> Vec<_> {
+        let manual = adopted(&job.to_string(), &[]).manual.into_iter();
+        manual
+            .map(|manual| format!("{} {}", manual.place, manual.text))
+            .collect()
+    };
+    assert_eq!(
+        advice(api),
+        [
+            r#".Job.TaskGroups[0].Services[0] "Meta": { "perch": "true" }"#,
+            r#".Job.TaskGroups[0] "ShutdownDelay": 10000000000"#,
+            r#".Job.TaskGroups[0].Update "Canary": 1"#,
+        ]
+    );
+    assert_eq!(
+        advice(hcl),
+        [
+            r#".job.j.group.g.service[0].meta "perch": "true""#,
+            r#".job.j.group.g "shutdown_delay": "10s""#,
+        ]
+    );
+}
+
+#[test]
+fn bad_input_is_refused_with_its_cause() {
+    for (text, cause) in [
+        (" \n".into(), "empty"),
+        ("a = 1".into(), "no job block"),
+        (job("", "").repeat(2), "several job blocks"),
+        (job("token = \"secret\" x", ""), "line 2 is not valid HCL2"),
+        (job("count = [[ .count ]]", ""), "Nomad Pack"),
+        ("{ \"Job\": ".into(), "not valid JSON"),
+        ("{}".into(), "holds no job"),
+        (job("", ""), "no service"),
+        (
+            job("", &(service("b", "") + &service("a", ""))),
+            "--service from a, b",
+        ),
+        (
+            job("", &service("a", "meta { perch = \"ture\" }")),
+            "service \"a\": perch: ",
+        ),
+    ] {
+        let error = format!("{:#}", adopt(&text, &Request::default()).unwrap_err());
+        assert!(
+            error.contains(cause) && !error.contains("secret"),
+            "{error}"
+        );
+    }
+}

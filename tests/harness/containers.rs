@@ -36,12 +36,10 @@ pub fn run(test: impl FnOnce(Arc<Cluster>)) {
 
     let (sandbox, thread) = (Sandbox::new().unwrap(), std::thread::current());
     let name = thread.name().expect("a test's thread has the test's name");
-    let mut command = namespaces::again(
-        &sandbox,
-        &[NOMAD, CONSUL, TRAEFIK, TRAEFIK_2, PROMETHEUS],
-        [name, "--exact", "--include-ignored", "--nocapture"],
-    )
-    .unwrap();
+    let programs = [NOMAD, CONSUL, TRAEFIK, TRAEFIK_2, PROMETHEUS];
+    let mut command =
+        namespaces::command(&sandbox, &programs, &std::env::current_exe().unwrap()).unwrap();
+    command.args([name, "--exact", "--include-ignored", "--nocapture"]);
     let ended = sandbox.spawn("test", &mut command).unwrap().0.wait();
     eprint!("{}", sandbox.log("test"));
     // A name that matches no test would exit with 0 as well.

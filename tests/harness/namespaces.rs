@@ -1,12 +1,11 @@
-//! Running this program again in new network, mount and process namespaces.
+//! Running a test or the demo in new network, mount and process namespaces.
 //!
 //! Docker and Nomad's bridges change interfaces, firewall rules and mounts. In there they change
 //! only copies, with no route to the machine or beyond, and the kernel ends every process when the
 //! first one ends. Loopback is there too, so the rest of the harness works as it does outside.
 
 use std::env;
-use std::ffi::OsStr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, ensure};
@@ -43,13 +42,9 @@ pub fn inside() -> Option<PathBuf> {
     env::var_os(INSIDE).map(PathBuf::from)
 }
 
-/// A command that runs this program inside, and ends with `sandbox`. Nothing can be downloaded
-/// there, so `programs` are installed first.
-pub fn again(
-    sandbox: &Sandbox,
-    programs: &[Program],
-    args: impl IntoIterator<Item = impl AsRef<OsStr>>,
-) -> anyhow::Result<Command> {
+/// A command that runs `binary` inside, and ends with `sandbox`. Nothing can be downloaded there,
+/// so `programs` are installed first.
+pub fn command(sandbox: &Sandbox, programs: &[Program], binary: &Path) -> anyhow::Result<Command> {
     ensure!(nix::unistd::geteuid().is_root(), "containers need root");
     for program in programs {
         program.locate()?;
@@ -64,8 +59,7 @@ pub fn again(
         // The first process inherits every orphan, and must wait for them.
         .arg(packages.path("usr/bin/tini-static"))
         .arg("--")
-        .arg(env::current_exe()?)
-        .args(args)
+        .arg(binary)
         .env("BUSYBOX", packages.busybox())
         .envs([("INTERFACE", INTERFACE), ("ADDRESS", ADDRESS)])
         .env(INSIDE, sandbox.dir())

@@ -4,7 +4,8 @@
 //! - [`cluster`] starts it, from the files of `config`, the ports of `ports` and the binaries of
 //!   [`programs`]. [`balancers`] go in front of it, and
 //!   `sandbox` makes sure that nothing outlives it.
-//! - [`nomad`], [`consul`] and [`load`] drive and observe it; [`job`] describes what runs on it.
+//! - [`nomad`], [`consul`] and [`load`] drive and observe it; [`job`] describes what runs on it,
+//!   in any of the [`shapes`].
 //! - [`containers`] runs a test on a cluster that has [`docker`], in [`namespaces`] of its own.
 //! - [`security`] locks it down, and [`proxy`] breaks connections to it.
 //!
@@ -25,6 +26,7 @@ pub mod programs;
 pub mod proxy;
 pub mod sandbox;
 pub mod security;
+pub mod shapes;
 
 use std::fmt::Debug;
 use std::path::{Path, PathBuf};

@@ -1,14 +1,16 @@
-# A web service released through canaries. Promoted instances are `web` in Consul, canaries `web-canary`.
+# An ordinary web service, released through canaries. perch needs `perch = "true"` and the
+# `canary_tags` line, and splits the route that the job already has.
 #
-#   nomad job run -var command=/path/to/server -var version=v1 deploy/example.nomad.hcl
+#   perch deploy deploy/example.nomad.hcl --var image=example/web --var version=v1
 
-variable "command" {
-  description = "A server that listens on $NOMAD_ADDR_http and answers /health."
+variable "image" {
+  description = "An image that listens on port 8080 and answers /health."
   type        = string
 }
 
 variable "version" {
-  type = string
+  description = "The image's tag."
+  type        = string
 }
 
 variable "env" {
@@ -34,30 +36,24 @@ job "web" {
     }
 
     network {
-      port "http" {}
+      mode = "bridge"
+      port "http" { to = 8080 }
     }
 
     service {
-      name     = "web"
-      provider = "nomad"
-      port     = "http"
+      name = "web"
+      port = "http"
 
       tags = [
         "traefik.enable=true",
         "traefik.http.routers.web.rule=Host(`web.example.test`)",
-        # Only to split by percentage; needs `perch traefik` beside Traefik.
-        "traefik.http.routers.web.service=web@file",
       ]
 
-      # Optional: a host name that reaches only the canaries.
-      canary_tags = [
-        "traefik.enable=true",
-        "traefik.http.routers.web-canary.rule=Host(`web-canary.example.test`)",
-      ]
+      canary_tags = ["traefik.consulcatalog.canary=true"] # no traffic but what perch gives
 
       meta {
         perch                = "true"
-        perch_preview_header = "X-Canary: yes"
+        perch_preview_header = "X-Canary: yes" # optional: reaches only the canaries
         version              = var.version
       }
 
@@ -70,10 +66,10 @@ job "web" {
     }
 
     task "server" {
-      driver = "raw_exec"
+      driver = "docker"
 
       config {
-        command = var.command
+        image = "${var.image}:${var.version}"
       }
 
       env = merge(var.env, { VERSION = var.version })

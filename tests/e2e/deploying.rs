@@ -283,7 +283,15 @@ fn abort_loses_no_request_even_without_a_shutdown_delay() {
 
 #[test]
 fn the_ci_example_in_the_manual_promotes_a_good_release_and_aborts_a_bad_one() {
-    let stage = Stage::private("web");
+    if cfg!(containers) {
+        harness::containers::run(|cluster| run_the_ci_example(&Stage::on(cluster, "web")));
+    } else {
+        run_the_ci_example(&Stage::private("web"));
+    }
+}
+
+fn run_the_ci_example(stage: &Stage) {
+    let job_file = stage.sandbox.write("web.nomad.hcl", stage.example());
     let manual = std::fs::read_to_string(harness::repository("docs/deploying.md")).unwrap();
     let script = manual
         .split("## In CI")
@@ -294,16 +302,16 @@ fn the_ci_example_in_the_manual_promotes_a_good_release_and_aborts_a_bad_one() {
         .unwrap()
         .strip_prefix("sh\n")
         .unwrap();
-    let workload = harness::programs::built("workload").unwrap();
+    let perch = harness::programs::built("perch").unwrap();
     let release = |version: &str, failing: &str| {
         let mut shell = stage.against("server", "sh");
         shell.args(["-eu", "-c", script]).env(
             "PATH",
-            format!("{}:/usr/bin:/bin", workload.parent().unwrap().display()),
+            format!("{}:/usr/bin:/bin", perch.parent().unwrap().display()),
         );
         shell
-            .env("JOB_FILE", harness::repository("deploy/example.nomad.hcl"))
-            .env("NOMAD_VAR_command", &workload);
+            .env("JOB_FILE", &job_file)
+            .env("NOMAD_VAR_image", harness::docker::IMAGE);
         shell
             .env("TRAEFIK", &stage.traefik.web)
             .env("TRAEFIK_API", &stage.traefik.api)

@@ -1,9 +1,10 @@
 //! The demo, which runs the jobs in `deploy/` as they are, and what it leaves behind.
 
+use std::fs;
 use std::io::{BufRead, BufReader};
 use std::os::unix::process::CommandExt;
 use std::path::Path;
-use std::process::{Command, Stdio};
+use std::process::{ChildStdout, Command, Stdio};
 
 use harness::cluster::Cluster;
 use harness::job::Job;
@@ -12,7 +13,7 @@ use harness::sandbox::{Process, Signal, descendants, sockets};
 use harness::wait_until;
 
 fn is_gone(dir: &Path) -> bool {
-    let mounts = std::fs::read_to_string("/proc/mounts").unwrap();
+    let mounts = fs::read_to_string("/proc/mounts").unwrap();
     !dir.exists() && descendants(dir).is_empty() && !mounts.contains(dir.to_str().unwrap())
 }
 
@@ -28,51 +29,71 @@ fn bound_addresses(dir: &Path) -> Vec<String> {
         .collect()
 }
 
+/// A demo that has told its story and keeps its cluster up.
+struct Demo {
+    process: Process,
+    _stdout: BufReader<ChildStdout>,
+    /// With each run of spaces made one.
+    lines: Vec<String>,
+}
+
+impl Demo {
+    fn run(args: &[&str]) -> Self {
+        let demo = built("demo").unwrap();
+        let mut command = Command::new(&demo);
+        command
+            .arg("--keep")
+            .args(args)
+            .env("PERCH_TEST_BUILD", demo.parent().unwrap())
+            .stdout(Stdio::piped())
+            .process_group(0);
+        let mut process = Process(command.spawn().unwrap());
+        let mut stdout = BufReader::new(process.0.stdout.take().unwrap());
+        let lines = (&mut stdout)
+            .lines()
+            .map(Result::unwrap)
+            .take_while(|line| !line.contains("Ctrl-C"))
+            .map(|line| line.split_whitespace().collect::<Vec<_>>().join(" "))
+            .collect();
+        let demo = Self {
+            process,
+            _stdout: stdout,
+            lines,
+        };
+        for start in [
+            "web v1 node",
+            "+ canary_tags = [",
+            "+ perch = \"true\"",
+            "the same 2 allocations",
+            "web-canary v2 node",
+            "passed: v2 takes",
+            "web-stable v2 node",
+            "failed: rolled back at 0%",
+            "v3 0",
+            "failed 0",
+        ] {
+            demo.after(start);
+        }
+        demo
+    }
+
+    /// The rest of the line that has this start.
+    #[track_caller]
+    fn after(&self, start: &str) -> &str {
+        let rest = self.lines.iter().find_map(|line| line.strip_prefix(start));
+        rest.unwrap_or_else(|| panic!("no {start:?} in {:#?}", self.lines))
+    }
+
+    fn dir(&self) -> &Path {
+        Path::new(self.after("Logs are in "))
+    }
+}
+
 #[test]
 fn the_demo_loses_no_request_stays_on_loopback_and_cleans_up_after_ctrl_c() {
-    let demo = built("demo").unwrap();
-    let mut command = Command::new(&demo);
-    command
-        .arg("--keep")
-        .env("PERCH_TEST_BUILD", demo.parent().unwrap());
-    let mut demo = Process(
-        command
-            .stdout(Stdio::piped())
-            .process_group(0)
-            .spawn()
-            .unwrap(),
-    );
-    let mut stdout = BufReader::new(demo.0.stdout.take().unwrap());
-    let lines = (&mut stdout)
-        .lines()
-        .map(Result::unwrap)
-        .take_while(|line| !line.contains("Ctrl-C"));
-    let output: Vec<_> = lines
-        .map(|line| line.split_whitespace().collect::<Vec<_>>().join(" "))
-        .collect();
-
-    for start in [
-        "web v1 node",
-        "web-canary v2 node",
-        "passed: v2 takes",
-        "web v2 node",
-        "failed: rolled back at 0%",
-        "v1 ",
-        "v2 ",
-        "failed 0",
-    ] {
-        assert!(
-            output.iter().any(|line| line.starts_with(start)),
-            "no {start:?} in {output:#?}"
-        );
-    }
-    let dir = Path::new(
-        output
-            .iter()
-            .find_map(|line| line.strip_prefix("Logs are in "))
-            .unwrap(),
-    );
-    let addresses = bound_addresses(dir);
+    let demo = Demo::run(&[]);
+    demo.after("The job's task runs as a process");
+    let addresses = bound_addresses(demo.dir());
     assert!(
         addresses.len() > 20
             && addresses
@@ -81,8 +102,40 @@ fn the_demo_loses_no_request_stays_on_loopback_and_cleans_up_after_ctrl_c() {
         "{addresses:?}"
     );
 
-    demo.signal(Signal::SIGINT);
-    wait_until("the cluster to be gone", || is_gone(dir));
+    demo.process.signal(Signal::SIGINT);
+    wait_until("the cluster to be gone", || is_gone(demo.dir()));
+}
+
+#[test]
+#[cfg_attr(
+    not(containers),
+    ignore = "did not run: containers need root on Debian"
+)]
+fn the_demo_in_containers_keeps_off_the_machine_and_leaves_nothing_when_killed() {
+    let demo = Demo::run(&["--docker"]);
+    let pid = demo.after("nsenter --net --target ");
+    let interfaces = |pid| fs::read_to_string(format!("/proc/{pid}/net/dev")).unwrap();
+    assert!(interfaces(pid).contains("nomad0:") && !interfaces("self").contains("nomad0:"));
+    assert_eq!(bound_addresses(demo.dir()), [""; 0]);
+
+    // Containers do not inherit the sandbox's variable, so they are found by their cgroup.
+    let name = demo.dir().file_name().unwrap().to_str().unwrap();
+    let in_containers = || {
+        let processes = fs::read_dir("/proc").unwrap().flatten();
+        let cgroups =
+            processes.flat_map(|process| fs::read_to_string(process.path().join("cgroup")));
+        cgroups.filter(|cgroups| cgroups.contains(name)).count()
+    };
+    let has_cgroup = || {
+        let roots = ["/sys/fs/cgroup", "/sys/fs/cgroup/memory"];
+        roots.iter().any(|root| Path::new(root).join(name).exists())
+    };
+    assert!(in_containers() > 0 && has_cgroup());
+
+    demo.process.signal(Signal::SIGKILL);
+    wait_until("the cluster to be gone", || {
+        is_gone(demo.dir()) && in_containers() == 0 && !has_cgroup()
+    });
 }
 
 #[test]
@@ -91,7 +144,7 @@ fn a_failing_test_leaves_nothing_behind() {
     cluster.nomad.deploy(&Job::new("web"));
     let dir = cluster.sandbox.dir().to_owned();
     let is_task = |pid| {
-        std::fs::read_link(format!("/proc/{pid}/exe"))
+        fs::read_link(format!("/proc/{pid}/exe"))
             .is_ok_and(|exe| exe.to_string_lossy().contains("workload"))
     };
     assert!(descendants(&dir).into_iter().any(is_task));

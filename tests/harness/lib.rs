@@ -5,7 +5,7 @@
 //!   [`programs`]. [`balancers`] go in front of it, and
 //!   `sandbox` makes sure that nothing outlives it.
 //! - [`nomad`], [`consul`] and [`load`] drive and observe it; [`job`] describes what runs on it,
-//!   in any of the [`shapes`].
+//!   in any of the [`shapes`], and `example` fits the shipped job to it.
 //! - [`containers`] runs a test on a cluster that has [`docker`], in [`namespaces`] of its own.
 //! - [`security`] locks it down, and [`proxy`] breaks connections to it.
 //!
@@ -17,6 +17,7 @@ mod config;
 pub mod consul;
 pub mod containers;
 pub mod docker;
+mod example;
 pub mod job;
 pub mod load;
 pub mod namespaces;

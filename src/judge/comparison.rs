@@ -27,10 +27,35 @@ pub(crate) struct Comparison {
     /// The logarithm of the ratio for "in most intervals the canaries' mean is much higher". It
     /// sees a slowdown that stays within one of Prometheus's buckets.
     slow_intervals: f64,
+    /// Whether `stable` is from before the step.
+    fixed: bool,
 }
 
 impl Comparison {
+    /// For a step at 100%, in which the promoted instances have no requests of their own.
+    pub(crate) fn against(earlier: Sample) -> Self {
+        Self {
+            stable: earlier,
+            fixed: true,
+            ..Self::default()
+        }
+    }
+
     pub(crate) fn add(&mut self, canary: &Sample, stable: &Sample) {
+        if self.fixed {
+            self.canary.add(canary);
+            let mut totals = Self::default();
+            totals.add(&self.canary, &self.stable);
+            self.errors = totals.errors;
+            if canary.requests > 0 {
+                self.slow_intervals += f64::ln(if is_slower(canary, &self.stable) {
+                    1.8
+                } else {
+                    0.2
+                });
+            }
+            return;
+        }
         let earlier = self.stable.p90();
         self.canary.add(canary);
         self.stable.add(stable);

@@ -1,4 +1,4 @@
-//! Gathering one step's evidence, a look at a time.
+//! Gathering a release's evidence, a look at a time.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
@@ -11,7 +11,7 @@ use super::analysis::Scene;
 use super::probe::Prober;
 use super::scrapes::Scrapes;
 use crate::judge::{Comparison, Finding, Sample, Vitals, Watch};
-use crate::model::{Instance, Job, Placement, Role, host_port};
+use crate::model::{Instance, Job, Placement, Role, Share, host_port};
 use crate::routing::{Catalog, Pool, Routers};
 
 /// One line of a step's table.
@@ -43,6 +43,7 @@ impl From<&Sample> for Figures {
 pub(super) struct Evidence<'a> {
     steps: &'a Steps,
     job: &'a Job,
+    judged: Vec<String>,
     watch: Watch,
     /// By stable name. Each service is compared by itself, so that a busy one hides no other.
     services: BTreeMap<String, Service<'a>>,
@@ -51,45 +52,78 @@ pub(super) struct Evidence<'a> {
 struct Service<'a> {
     probes: Option<(Prober<'a>, Comparison)>,
     scrapes: Option<(Scrapes, Comparison)>,
+    /// The promoted instances' requests in the earlier steps, by Traefik's metrics.
+    earlier: Sample,
 }
 
 impl<'a> Evidence<'a> {
-    /// Traefik's metrics say nothing of canaries that have no `traffic`.
-    pub(super) fn new(
-        steps: &'a Steps,
-        job: &'a Job,
-        catalog: &Catalog,
-        routers: &Routers,
-        judged: &[String],
-        traffic: bool,
-    ) -> Self {
-        let pools = Pool::all(catalog)
-            .into_iter()
-            .filter(|pool| judged.iter().any(|name| name == pool.name));
-        let services = pools.map(|pool| {
-            let metered = steps.prometheus.is_some() && steps.traefik_metrics && traffic;
-            let service = Service {
-                probes: steps
-                    .probe
-                    .as_ref()
-                    .map(|probe| (Prober::new(probe), Comparison::default())),
-                scrapes: metered
-                    .then(|| (Scrapes::new(routers.meters(&pool)), Comparison::default())),
-            };
-            (pool.name.to_owned(), service)
-        });
-        let checks = job
-            .groups
-            .iter()
-            .flat_map(|group| group.perch_services())
-            .flat_map(|service| &service.checks);
-        let watch = Watch::new(checks.map(|check| check.interval).max().unwrap_or_default());
+    /// One for a whole release. `judged` has the stable names that are routed by share.
+    pub(super) fn new(steps: &'a Steps, job: &'a Job, judged: &[String]) -> Self {
         Self {
             steps,
             job,
-            watch,
-            services: services.collect(),
+            judged: judged.to_vec(),
+            watch: Watch::new(longest_check_interval(job)),
+            services: BTreeMap::new(),
         }
+    }
+
+    /// What to tell the user before the first step, if `--prometheus` misses any service.
+    pub(super) fn warning(&self, catalog: &Catalog, routers: &Routers) -> Option<String> {
+        let pools = self.pools(catalog);
+        let unmetered = pools
+            .iter()
+            .filter(|pool| routers.meters(pool).stable.is_empty());
+        let names = Vec::from_iter(unmetered.map(|pool| pool.name));
+        let consequence = match names.len() == pools.len() {
+            true => "Traefik's metrics judge nothing in this release",
+            false => "Traefik's metrics judge only the other services",
+        };
+        (self.reads_metrics() && !names.is_empty()).then(|| {
+            format!(
+                "{consequence}, because Traefik routes no HTTP requests to {}; use --probe or \
+                 --analysis to judge more than health there",
+                names.join(", ")
+            )
+        })
+    }
+
+    /// Starts the step at `share`. Call it once the load balancers have that share.
+    pub(super) fn next_step(&mut self, share: Share, catalog: &Catalog, routers: &Routers) {
+        let mut before = std::mem::take(&mut self.services);
+        for pool in self.pools(catalog) {
+            let mut earlier = Sample::default();
+            if let Some(service) = before.remove(pool.name) {
+                earlier = service.earlier;
+                if let Some((_, comparison)) = service.scrapes {
+                    earlier.add(&comparison.stable);
+                }
+            }
+            let meters = routers.meters(&pool);
+            let metered = self.reads_metrics() && share != Share::NONE && !meters.stable.is_empty();
+            let comparison = match share {
+                Share::ALL => Comparison::against(earlier.clone()),
+                _ => Comparison::default(),
+            };
+            let probe = self.steps.probe.as_ref();
+            let service = Service {
+                probes: probe.map(|probe| (Prober::new(probe), Comparison::default())),
+                scrapes: metered.then(|| (Scrapes::new(meters), comparison)),
+                earlier,
+            };
+            self.services.insert(pool.name.to_owned(), service);
+        }
+        self.watch = Watch::new(longest_check_interval(self.job));
+    }
+
+    fn reads_metrics(&self) -> bool {
+        self.steps.prometheus.is_some() && self.steps.traefik_metrics
+    }
+
+    fn pools<'c>(&self, catalog: &'c Catalog) -> Vec<Pool<'c>> {
+        let mut pools = Pool::all(catalog);
+        pools.retain(|pool| self.judged.iter().any(|name| name == pool.name));
+        pools
     }
 
     pub(super) fn health(&mut self, placements: &[Placement], catalog: &Catalog) -> Finding {
@@ -186,6 +220,12 @@ impl<'a> Evidence<'a> {
         };
         self.services.iter().flat_map(of_service).collect()
     }
+}
+
+fn longest_check_interval(job: &Job) -> Duration {
+    let services = job.groups.iter().flat_map(|group| group.perch_services());
+    let checks = services.flat_map(|service| &service.checks);
+    checks.map(|check| check.interval).max().unwrap_or_default()
 }
 
 fn absorb(

@@ -19,6 +19,7 @@ use crate::model::{Deployment, Ending, Job, Share};
 use crate::prometheus::Prometheus;
 use crate::rollout::{Rules, Verdict};
 pub(crate) use analysis::Analysis;
+use evidence::Evidence;
 pub(crate) use evidence::{Figures, Measure};
 use lease::Lease;
 pub(crate) use probe::Probe;
@@ -118,6 +119,10 @@ impl Release<'_> {
             .map(|service| service.name)
             .collect();
 
+        let mut evidence = Evidence::new(steps, job, &judged);
+        if let Some(warning) = evidence.warning(&observation.catalog, &observation.routers) {
+            self.warn(format_args!("{warning}"));
+        }
         let passed = lease.split.passed;
         if let Some(passed) = passed {
             self.event(format!(
@@ -140,11 +145,10 @@ impl Release<'_> {
             let step = Step {
                 release: self,
                 steps,
-                job,
                 lease,
                 judged: &judged,
             };
-            let finding = match step.run(&mut observation).await? {
+            let finding = match step.run(&mut observation, &mut evidence).await? {
                 StepEnd::Judged(finding) => finding,
                 // Somebody else has ended or promoted the deployment.
                 StepEnd::Overtaken => {

@@ -11,7 +11,7 @@ use super::evidence::{self, Evidence};
 use super::{Lease, StepRecord, Steps};
 use crate::http::Index;
 use crate::judge::{self, Finding, Timing};
-use crate::model::{Job, Placement, Share};
+use crate::model::{Placement, Share};
 use crate::release::{Notice, Observation, Release};
 use crate::routing::{Catalog, Routers};
 
@@ -26,7 +26,6 @@ const PATIENCE: Duration = Duration::from_secs(3);
 pub(super) struct Step<'a> {
     pub(super) release: &'a Release<'a>,
     pub(super) steps: &'a Steps,
-    pub(super) job: &'a Job,
     pub(super) lease: &'a Lease,
     /// The stable names that are routed by share.
     pub(super) judged: &'a [String],
@@ -38,7 +37,11 @@ pub(super) enum StepEnd {
 }
 
 impl Step<'_> {
-    pub(super) async fn run(&self, observation: &mut Observation) -> anyhow::Result<StepEnd> {
+    pub(super) async fn run(
+        &self,
+        observation: &mut Observation,
+        evidence: &mut Evidence<'_>,
+    ) -> anyhow::Result<StepEnd> {
         let (release, share) = (self.release, self.lease.split.share);
         let record = StepRecord {
             share,
@@ -70,7 +73,7 @@ impl Step<'_> {
             tokio::select! {
                 biased;
                 never = self.ask_gates(&catalog, &gates), if share != Share::NONE => match never {},
-                end = self.watch(&observation.routers, &catalog, &gates) => end?,
+                end = self.watch(evidence, &observation.routers, &catalog, &gates) => end?,
             }
         } else {
             StepEnd::Judged(Finding::Lacking(format!(
@@ -93,6 +96,7 @@ impl Step<'_> {
 
     async fn watch(
         &self,
+        evidence: &mut Evidence<'_>,
         routers: &Routers,
         catalog: &RefCell<Catalog>,
         gates: &RefCell<Finding>,
@@ -100,9 +104,7 @@ impl Step<'_> {
         let Self {
             release,
             steps,
-            job,
             lease,
-            judged,
             ..
         } = *self;
         let (start, traffic) = (Instant::now(), lease.split.share != Share::NONE);
@@ -113,7 +115,7 @@ impl Step<'_> {
                 hold: steps.timing.step + steps.timing.hold,
             },
         };
-        let mut evidence = Evidence::new(steps, job, &catalog.borrow(), routers, judged, traffic);
+        evidence.next_step(lease.split.share, &catalog.borrow(), routers);
         loop {
             let next = tokio::time::Instant::now() + LOOK;
             let names = catalog.borrow().keys().cloned().collect();

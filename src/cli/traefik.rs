@@ -33,11 +33,12 @@ pub(super) struct Args {
 
 impl Args {
     pub(super) async fn run(self) -> anyhow::Result<Report> {
+        let (consul, out) = (self.consul.connect()?, Out::open(&self.out)?);
         let dialect = Dialect {
             traefik: Traefik::new(&self.traefik_prefix),
             version: self.traefik_version,
+            keeper: weighted::keeper_id(&out),
         };
-        let (consul, out) = (self.consul.connect()?, Out::open(&self.out)?);
         let work = async |monitor, stop| {
             weighted::keep(consul, dialect, out, monitor, stop).await;
             Ok(())

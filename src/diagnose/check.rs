@@ -114,7 +114,7 @@ pub(crate) fn review(
                 .running
                 .iter()
                 .filter_map(|old| old.group(&group.name));
-            let changes = before.flat_map(|old| changes(old, group, service, &routers));
+            let changes = before.flat_map(|old| changes(old, group, service, &routers, &witness));
             let (refusals, remarks) = (own(&rehearsal.refusals), own(&rehearsal.remarks));
             let mut found =
                 review.read_routes(group, service, &mut rehearsal, &routers, &witness, intent);
@@ -208,18 +208,26 @@ impl Review {
 }
 
 /// What goes wrong while instances of `old` and of `new` are registered together.
-fn changes(old: &Group, new: &Group, service: &ServiceSpec, routers: &Routers) -> Vec<String> {
+fn changes(
+    old: &Group,
+    new: &Group,
+    service: &ServiceSpec,
+    routers: &Routers,
+    witness: &Witness,
+) -> Vec<String> {
     let mut causes = Vec::new();
-    if new.canaries > 0 || old.count > 1 || new.count > 1 {
-        for other in &old.services {
-            for ((old_name, old_tags), (name, tags)) in
-                routed(other, routers).iter().flat_map(|old| {
-                    routed(service, routers)
-                        .into_iter()
-                        .map(move |new| (old, new))
-                })
-            {
-                causes.extend(routers.conflicts((old_name, old_tags), (&name, &tags)));
+    if new.canaries == 0 && old.count <= 1 && new.count <= 1 {
+        return causes;
+    }
+    for other in &old.services {
+        let one_pool = stable_name(service).is_some() && stable_name(other) == stable_name(service);
+        for (old_name, old_tags) in routed(other, routers) {
+            for (name, tags) in routed(service, routers) {
+                let (old, new) = ((&*old_name, &*old_tags), (&*name, &*tags));
+                causes.extend(match one_pool {
+                    true => routers.conflicts_within(old, new, witness),
+                    false => routers.conflicts(old, new),
+                });
             }
         }
     }

@@ -3,7 +3,9 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::model::{Candidacy, Health, Instance, JobRef, Owner, Role, Share, StoredSplit};
+use crate::model::{
+    Candidacy, CheckState, Health, Instance, JobRef, Owner, Role, Share, StoredSplit,
+};
 
 /// Instances by Consul name.
 pub(crate) type Catalog = BTreeMap<String, Vec<Instance>>;
@@ -29,6 +31,8 @@ pub(crate) struct Canaries<'a> {
     pub(crate) job: JobRef,
     pub(crate) candidacy: Candidacy,
     pub(crate) instances: Vec<&'a Instance>,
+    /// They have come to the stable name. The grace period keeps their own, and no share.
+    pub(crate) promoted: bool,
 }
 
 impl<'a> Pool<'a> {
@@ -78,7 +82,13 @@ impl<'a> Pool<'a> {
                 held.extend(member.source.filter(|_| left).cloned());
             }
         }
-        for source in held {
+        for mut source in held {
+            // It is leaving, so it gets requests only while nothing else can.
+            source.checks = vec![CheckState {
+                id: String::new(),
+                health: source.health().max(Health::Warning),
+                output: String::new(),
+            }];
             fresh.entry(source.name.clone()).or_default().push(source);
         }
     }
@@ -115,13 +125,21 @@ impl<'a> Pool<'a> {
         })
     }
 
-    /// What the canaries should be getting: nothing while none of them passes.
-    pub(crate) fn effective_share<'s>(&self, stored: &'s StoredSplit) -> Result<Share, &'s str> {
+    /// The canaries' share: nothing while none of them passes.
+    pub(crate) fn share<'s>(&self, stored: &'s StoredSplit) -> Result<Share, &'s str> {
         match &self.canaries {
             Some(canaries) if canaries.passing().next().is_some() => {
                 stored.share_of(&canaries.candidacy)
             }
             _ => Ok(Share::NONE),
+        }
+    }
+
+    /// What `share` comes to: any is all while nothing else can serve.
+    pub(crate) fn in_effect(&self, share: Share) -> Share {
+        match share == Share::NONE || self.is_served() {
+            true => share,
+            false => Share::ALL,
         }
     }
 
@@ -146,7 +164,6 @@ impl<'a> Pool<'a> {
             let mut promoted = self.promoted.iter();
             promoted.any(|member| member.owner.is_peer_of(canary))
         });
-        // Promoted canaries keep their share through the grace period, unless new ones have come.
         let newest = own
             .iter()
             .max_by_key(|(_, canary, _)| (!self.has_promoted(&canary.alloc), canary.version));
@@ -156,14 +173,15 @@ impl<'a> Pool<'a> {
         // The model is the one that the canaries' agents go by.
         self.promoted
             .sort_by_key(|member| !replaces(owner, &member.owner));
+        let fellows = own.iter();
+        let fellows = fellows.filter(|(.., other)| other.deployment == candidacy.deployment);
         self.canaries = Some(Canaries {
             job: owner.job.clone(),
             candidacy: candidacy.clone(),
-            instances: own
-                .iter()
-                .filter(|(.., other)| other.deployment == candidacy.deployment)
-                .map(|(instance, ..)| *instance)
-                .collect(),
+            promoted: fellows
+                .clone()
+                .any(|(_, own, _)| self.has_promoted(&own.alloc)),
+            instances: fellows.map(|(instance, ..)| *instance).collect(),
         });
     }
 
@@ -191,11 +209,12 @@ impl<'a> Member<'a> {
 }
 
 impl<'a> Canaries<'a> {
+    /// Those that can take a share.
     pub(crate) fn passing(&self) -> impl Iterator<Item = &'a Instance> {
         self.instances
             .iter()
             .copied()
-            .filter(|canary| canary.is_passing())
+            .filter(|canary| canary.is_passing() && !self.promoted)
     }
 }
 

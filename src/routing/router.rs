@@ -126,9 +126,14 @@ impl Router {
     }
 
     /// A sentence for each thing that breaks while both are registered. Each is a name and its tags.
-    pub(super) fn conflicts(&self, old: (&str, &[String]), new: (&str, &[String])) -> Vec<String> {
+    pub(super) fn conflicts(
+        &self,
+        old: (&str, &[String]),
+        new: (&str, &[String]),
+        witness: Option<&Witness>,
+    ) -> Vec<String> {
         match self {
-            Self::Traefik(traefik) => traefik.redefinitions(old, new),
+            Self::Traefik(traefik) => traefik.conflicts(old, new, witness),
             Self::Fabio(_) => Vec::new(),
         }
     }
@@ -169,7 +174,9 @@ impl Router {
     pub(super) fn share(&self, pool: &Pool, stored: &StoredSplit, seen: &Witness) -> Option<Share> {
         match self {
             Self::Traefik(traefik) => traefik.share(pool, stored, seen),
-            Self::Fabio(fabio) => Some(fabio.shares(pool).max().unwrap_or_default()),
+            Self::Fabio(fabio) => {
+                Some(pool.in_effect(fabio.shares(pool).max().unwrap_or_default()))
+            }
         }
     }
 
@@ -182,7 +189,7 @@ impl Router {
     ) -> Result<(), String> {
         match self {
             Self::Traefik(traefik) => traefik.confirm(pool, stored, witness),
-            Self::Fabio(fabio) => fabio.confirm(pool, pool.effective_share(stored)?),
+            Self::Fabio(fabio) => fabio.confirm(pool, pool.share(stored)?),
         }
     }
 

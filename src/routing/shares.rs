@@ -88,8 +88,19 @@ impl Routers {
 
     /// A sentence for each thing that breaks while both are registered. Each is a name and its tags.
     pub(crate) fn conflicts(&self, old: (&str, &[String]), new: (&str, &[String])) -> Vec<String> {
-        let conflicts = self.0.iter().flat_map(|router| router.conflicts(old, new));
-        conflicts.collect()
+        let conflicts = |router: &Router| router.conflicts(old, new, None);
+        self.0.iter().flat_map(conflicts).collect()
+    }
+
+    /// The same for two versions of one pool, between which perch can bridge most differences.
+    pub(crate) fn conflicts_within(
+        &self,
+        old: (&str, &[String]),
+        new: (&str, &[String]),
+        witness: &Witness,
+    ) -> Vec<String> {
+        let conflicts = |router: &Router| router.conflicts(old, new, Some(witness));
+        self.0.iter().flat_map(conflicts).collect()
     }
 
     /// What is wrong with where the routes of `entry` lead, if `catalog` is its job's part of it.

@@ -6,7 +6,7 @@ mod presence;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use metrics::{counter, gauge};
 use serde_json::json;
@@ -18,7 +18,7 @@ use crate::http::{Error, Index};
 use crate::model::{Keeper, Registration, Share, StoredSplit};
 use crate::monitor::{self, Monitor};
 use crate::routing::Names;
-use crate::routing::traefik::{self, Dialect, Inputs};
+use crate::routing::traefik::{self, Dialect, Inputs, Memories};
 use crate::watch::{Backend, Line, Task, follow};
 use mirror::Mirror;
 pub(crate) use out::Out;
@@ -38,7 +38,7 @@ pub(crate) async fn keep(
     stop: impl Future<Output = ()>,
 ) {
     info!(version = env!("CARGO_PKG_VERSION"), file = %out.path().display(), "starting");
-    let entry = registration(&dialect, &out);
+    let entry = registration(&dialect);
     let written = watch::Sender::new(false);
     let presence = Task::spawn(presence::keep(
         consul.clone(),
@@ -53,6 +53,8 @@ pub(crate) async fn keep(
         monitor,
         written,
         mirror: Mirror::new(),
+        memories: Memories::new(),
+        deadline: None,
         text: None,
         warnings: BTreeSet::new(),
         shares: BTreeMap::new(),
@@ -65,18 +67,23 @@ pub(crate) async fn keep(
     presence::withdraw(&state.consul, &entry).await;
 }
 
-fn registration(dialect: &Dialect, out: &Out) -> Registration {
+/// The ID of the entry of the process that keeps `out` on this host.
+pub(crate) fn keeper_id(out: &Out) -> String {
     // A container gets a new host name when it is restarted, and its allocation stays the same.
     let host = std::env::var("NOMAD_ALLOC_ID")
         .or_else(|_| std::fs::read_to_string("/proc/sys/kernel/hostname"))
         .unwrap_or_default();
+    Keeper::id(&[host.trim(), &out.path().to_string_lossy()])
+}
+
+fn registration(dialect: &Dialect) -> Registration {
     let keeper = Keeper {
-        id: Keeper::id(&[host.trim(), &out.path().to_string_lossy()]),
+        id: dialect.keeper.clone(),
         prefix: dialect.traefik.prefix().to_owned(),
         traefik_version: dialect.version.to_string(),
         ..Keeper::default()
     };
-    keeper.registration(vec![dialect.traefik.off()])
+    keeper.registration(dialect.traefik.keeper_tags(&keeper.id))
 }
 
 /// The latest result of a blocking query, which is `None` while that fails.
@@ -110,6 +117,9 @@ struct State {
     monitor: Monitor,
     written: watch::Sender<bool>,
     mirror: Mirror,
+    memories: Memories,
+    /// When to render again although nothing has changed.
+    deadline: Option<Instant>,
     /// What the file should hold.
     text: Option<String>,
     warnings: BTreeSet<(String, String)>,
@@ -156,7 +166,7 @@ impl State {
                 _ = survey.value.changed() => true,
                 _ = names.value.changed() => true,
                 _ = splits.value.changed() => true,
-                () = tokio::time::sleep(RECHECK) => false,
+                () = tokio::time::sleep(RECHECK) => self.deadline.is_some_and(|at| at <= Instant::now()),
             };
         }
     }
@@ -181,8 +191,11 @@ impl State {
             names: &names,
             splits,
             previous: &previous,
+            memories: &self.memories,
+            now: Instant::now(),
         };
         let rendered = traefik::render(inputs, &self.dialect);
+        (self.memories, self.deadline) = (rendered.memories, rendered.deadline);
         self.text = Some(rendered.document.to_string());
         self.write()?;
         for (service, cause) in rendered.warnings.difference(&self.warnings) {

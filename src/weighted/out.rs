@@ -34,18 +34,20 @@ impl Out {
     pub(super) fn read(&self) -> anyhow::Result<Document> {
         Document::parse(&String::from_utf8_lossy(&self.bytes()?)).with_context(|| {
             format!(
-                "{} was not written by perch, which would replace all of it; give --out a file of \
-                 its own",
+                "{} was not written by perch, which would replace all of it; move it away, or \
+                 give --out a file of its own",
                 self.0.display()
             )
         })
     }
 
-    /// Puts `text` in place in one step. Returns false if it is there already.
+    /// Puts `text` in place in one step. Returns false if it is there already, and fails if
+    /// somebody else's file is.
     pub(super) fn replace(&self, text: &str) -> anyhow::Result<bool> {
         if self.bytes()? == text.as_bytes() {
             return Ok(false);
         }
+        self.read()?;
         let write = || {
             // Any event in the watched directory uses up Traefik's throttle, and would delay the
             // rename by 2 s. It does not watch subdirectories, and reads no file ending in .tmp.

@@ -4,6 +4,7 @@ mod adopt_command;
 mod adoption;
 mod agent_life;
 mod bad_settings;
+mod changing_routes;
 mod check_state;
 mod deploying;
 mod entries;

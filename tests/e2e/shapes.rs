@@ -7,7 +7,7 @@ use harness::cluster::Cluster;
 use harness::job::Job;
 use harness::load::{Load, Route};
 use harness::shapes::{Address, Provider, SHAPES, Shape};
-use harness::{containers, http};
+use harness::{containers, http, machine};
 use serde_json::Value;
 
 use crate::stage::{Stage, ids};
@@ -23,16 +23,14 @@ fn a_live_process_is_adopted_and_released_without_losing_a_request() {
     ignore = "did not run: containers need root on Debian"
 )]
 fn a_live_container_is_adopted_and_released_without_losing_a_request() {
+    machine::take_alone();
     containers::run(release_side_by_side);
 }
 
 /// Releases each shape that is meant for this kind of cluster, and names all that fail.
 fn release_side_by_side(cluster: Arc<Cluster>) {
     let prometheus = cluster.launch_prometheus().unwrap();
-    let fabio = cfg!(fabio).then(|| {
-        let url = cluster.run_fabio_job().unwrap();
-        url.replace("127.0.0.1", cluster.node_address())
-    });
+    let fabio = cfg!(fabio).then(|| cluster.run_fabio_job().unwrap());
     let start = |shape: Shape| {
         let release = Release {
             stage: Stage::on(cluster.clone(), &shape.to_string()),

@@ -1,11 +1,12 @@
 //! What `perch traefik` writes, and when.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 
 use harness::balancers::Traefik;
 use harness::job::Job;
-use harness::load::Route;
+use harness::load::{Route, Tally};
 use harness::programs::TRAEFIK_2;
 use harness::{http, wait_for, wait_until};
 use serde_json::{Value, json};
@@ -206,4 +207,78 @@ fn a_file_that_is_not_perchs_is_not_overwritten() {
         .run(&["traefik", "--out", "perch.toml"])
         .exits(1)
         .says("must end in .yml");
+}
+
+#[test]
+fn nor_is_one_that_replaces_perchs_and_perch_resumes_once_it_is_gone() {
+    let stage = Stage::private("web");
+    stage.canary_release(&stage.job());
+    let file = &stage.traefik.file;
+    let keeper_passes = || stage.consul.instances("perch-traefik")[0].is_passing();
+    // Once with nothing new to write, and once with a share.
+    for share in [None, Some("50")] {
+        fs::rename(stage.sandbox.write("theirs.yml", "http: {}\n"), file).unwrap();
+        if let Some(share) = share {
+            stage.run(&["split", "web", share]);
+        }
+        wait_until("the complaint", || !keeper_passes());
+        stage
+            .run(&["status", "web"])
+            .says("was not written by perch");
+        assert_eq!(fs::read_to_string(file).unwrap(), "http: {}\n");
+        fs::remove_file(file).unwrap();
+        wait_until("the recovery", || keeper_passes() && file.exists());
+    }
+    let halves = |tally: &Tally| tally.count("v1") > 0 && tally.count("v2") > 0;
+    wait_for("the share", || stage.route().sample(10), halves);
+}
+
+#[test]
+fn through_the_weighted_service_a_dead_canary_drops_out_of_a_stale_file() {
+    let stage = Stage::private("web");
+    let (job, route) = (stage.job().by_share(), stage.route());
+    let canary = stage.canary_release(&job);
+    stage.split("50");
+    stage.kill("perch-traefik");
+    canary.control("sick");
+    route.await_only("v1");
+    canary.control("well");
+    wait_for(
+        "the canary's return",
+        || route.sample(4),
+        |tally| tally.count("v2") > 0,
+    );
+
+    wait_until("the status to show the dead process", || {
+        stage
+            .run(&["status", "web"])
+            .stdout
+            .contains("`perch traefik` on node server is down")
+    });
+    assert!(stage.status()["services"][0]["effective_share"].is_null());
+    stage
+        .run(&["abort", "web", "--drain-timeout", "2s", "--json"])
+        .exits(4)
+        .says("may go to the canaries as they stop")
+        .result("timeout");
+    stage.nomad.await_stopped("web");
+    route.await_only("v1");
+}
+
+#[test]
+fn the_weighted_services_share_ends_at_promotion_and_not_with_the_grace_period() {
+    let stage = Stage::shared("graceful");
+    let job = stage.job().by_share().count(2).meta("perch_grace", "5m");
+    stage.nomad.deploy(&job);
+    stage.deploy(&job.version("v2"), &[]).exits(0);
+    stage.split("100");
+    stage.run(&["promote", "graceful"]).exits(0);
+    stage.await_traefik_reload();
+    let answer = |_| {
+        let route = stage.route();
+        let response = http().get(&route.url).header("Host", &route.host).send();
+        response.unwrap().text().unwrap()
+    };
+    assert_eq!(BTreeSet::from_iter((0..10).map(answer)).len(), 2);
+    assert_eq!(stage.consul.instances("graceful-canary").len(), 1);
 }

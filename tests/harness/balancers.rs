@@ -173,6 +173,6 @@ impl Cluster {
                 .nomad
                 .parse(&repository("deploy/fabio.nomad.hcl"), &variables),
         );
-        Ok(url(proxy))
+        Ok(format!("http://{}:{proxy}", self.node_address()))
     }
 }

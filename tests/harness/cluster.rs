@@ -60,6 +60,7 @@ impl Cluster {
     }
 
     fn boot(sandbox: Sandbox, secured: bool, packages: Option<Packages>) -> anyhow::Result<Self> {
+        crate::machine::share();
         let programs = (NOMAD.locate()?, CONSUL.locate()?);
         let ports = Ports::claim()?;
         let members = ["server", NODES[0], NODES[1]].map(|name| Member::new(name, &ports));
@@ -180,6 +181,7 @@ impl Cluster {
     /// long as any test holds it.
     pub fn shared() -> Arc<Self> {
         static SHARED: Mutex<Weak<Cluster>> = Mutex::new(Weak::new());
+        crate::machine::share();
         let mut shared = SHARED.lock().unwrap_or_else(PoisonError::into_inner);
         shared.upgrade().unwrap_or_else(|| {
             let cluster = Arc::new(Self::with_agents());

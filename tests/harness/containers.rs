@@ -34,6 +34,7 @@ pub fn run(test: impl FnOnce(Arc<Cluster>)) {
         return std::fs::write(mark, "").unwrap();
     }
 
+    crate::machine::share();
     let (sandbox, thread) = (Sandbox::new().unwrap(), std::thread::current());
     let name = thread.name().expect("a test's thread has the test's name");
     let programs = [NOMAD, CONSUL, TRAEFIK, TRAEFIK_2, PROMETHEUS];

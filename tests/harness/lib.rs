@@ -8,6 +8,7 @@
 //!   in any of the [`shapes`], and `example` fits the shipped job to it.
 //! - [`containers`] runs a test on a cluster that has [`docker`], in [`namespaces`] of its own.
 //! - [`security`] locks it down, and [`proxy`] breaks connections to it.
+//! - [`machine`] keeps the heaviest tests apart from the others.
 //!
 //! Starting a cluster returns errors. Everything after that panics, as a test would.
 
@@ -20,6 +21,7 @@ pub mod docker;
 mod example;
 pub mod job;
 pub mod load;
+pub mod machine;
 pub mod namespaces;
 pub mod nomad;
 mod ports;

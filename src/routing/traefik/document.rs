@@ -4,7 +4,7 @@ use std::fmt::{self, Write};
 
 use serde_json::{Value, json};
 
-use super::in_catalog;
+use super::{in_catalog, weighted};
 use crate::model::Share;
 
 const HEADING: &str = "# Written by perch traefik. Changes are overwritten.\n";
@@ -33,19 +33,14 @@ impl Document {
 
     /// The canaries' share in the weighted service `name`, over the catalog's `stable`.
     pub(super) fn share(&self, protocol: &str, name: &str, stable: &str) -> Share {
-        Self::share_in(&self.0[protocol]["services"][name], stable)
+        let service = &self.0[protocol]["services"][name];
+        weighted::share_in(service, |child| child != in_catalog(stable))
     }
 
-    /// The same, from the file or from Traefik's API.
-    pub(super) fn share_in(service: &Value, stable: &str) -> Share {
-        let (mut rest, mut own) = (0, 0);
-        let children = service["weighted"]["services"].as_array();
-        for child in children.into_iter().flatten() {
-            let is_stable = child["name"] == in_catalog(stable);
-            *(if is_stable { &mut rest } else { &mut own }) +=
-                child["weight"].as_u64().unwrap_or(0);
-        }
-        Share::from_weights(rest, own)
+    pub(super) fn has_router_like(&self, start: &str) -> bool {
+        let sections = ["http", "tcp"].map(|protocol| self.0[protocol]["routers"].as_object());
+        let mut routers = sections.into_iter().flatten().flatten();
+        routers.any(|(name, _)| name.starts_with(start))
     }
 }
 

@@ -2,13 +2,15 @@
 
 use std::cell::LazyCell;
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Instant;
 
 use serde_json::{Value, json};
 
+use super::cover::{Cover, Edition, Memory, Need};
 use super::overlay::{self, Naming, Twin};
 use super::shadow::Neighbours;
 use super::{Document, Service, Traefik, Version, in_file, weighted};
-use crate::model::{Share, StoredSplit};
+use crate::model::{Keeper, Share, StoredSplit};
 use crate::routing::pool::Canaries;
 use crate::routing::{Catalog, Names, Pool};
 
@@ -16,7 +18,12 @@ use crate::routing::{Catalog, Names, Pool};
 pub(crate) struct Dialect {
     pub(crate) traefik: Traefik,
     pub(crate) version: Version,
+    /// The ID of this process's own entry.
+    pub(crate) keeper: String,
 }
+
+/// By pool.
+pub(crate) type Memories = BTreeMap<String, Memory>;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Inputs<'a> {
@@ -27,6 +34,9 @@ pub(crate) struct Inputs<'a> {
     pub(crate) splits: &'a BTreeMap<String, StoredSplit>,
     /// Where a split is unreadable, the share stays as this has it.
     pub(crate) previous: &'a Document,
+    /// From the last rendering.
+    pub(crate) memories: &'a Memories,
+    pub(crate) now: Instant,
 }
 
 pub(crate) struct Rendered {
@@ -35,6 +45,9 @@ pub(crate) struct Rendered {
     pub(crate) warnings: BTreeSet<(String, String)>,
     /// By Consul name, for those that have canaries.
     pub(crate) shares: BTreeMap<String, Share>,
+    pub(crate) memories: Memories,
+    /// When the file changes by the passing of time alone.
+    pub(crate) deadline: Option<Instant>,
 }
 
 pub(crate) fn render(inputs: Inputs, dialect: &Dialect) -> Rendered {
@@ -44,41 +57,112 @@ pub(crate) fn render(inputs: Inputs, dialect: &Dialect) -> Rendered {
     let taken: BTreeSet<_> = fronts
         .map(|front| front.name.to_ascii_lowercase())
         .collect();
+    let anchor = dialect.traefik.keeper_tags(&dialect.keeper).pop();
+    let announced = inputs.names.get(Keeper::NAME).zip(anchor);
+    let announced = announced.is_some_and(|(tags, anchor)| tags.contains(&anchor));
+
     let mut file = json!({});
-    let (mut warnings, mut shares) = (BTreeSet::new(), BTreeMap::new());
+    let (mut warnings, mut shares, mut memories) =
+        (BTreeSet::new(), BTreeMap::new(), Memories::new());
     for pool in &pools {
-        for service in Service::all(pool, &dialect.traefik) {
+        let services = Service::all(pool, &dialect.traefik);
+        let mut causes = Vec::new();
+        let offer = Offer::of(pool, &services, inputs, &mut causes);
+        let share = offer.map_or(Share::NONE, |offer| offer.share);
+
+        let editions = Edition::all(pool, &dialect.traefik);
+        let mut memory = inputs.memories.get(pool.name).cloned().unwrap_or_else(|| {
+            match inputs
+                .previous
+                .has_router_like(&Naming(pool.name).name("fallback", ""))
+            {
+                true => Memory::resumed(inputs.now),
+                false => Memory::default(),
+            }
+        });
+        let need = memory.need(pool, &editions, share != Share::NONE, inputs.now);
+        memories.insert(pool.name.to_owned(), memory);
+
+        let mut reached = need == Need::Cover;
+        for service in &services {
             let mut part = Part {
                 section: &mut file[&service.protocol],
-                warnings: Vec::new(),
+                warnings: &mut causes,
                 pool,
-                service: &service,
+                service,
                 dialect,
             };
-            let parent = match &pool.canaries {
-                Some(canaries) => {
-                    let (parent, share) = part.split(canaries, inputs, &taken, &neighbours);
-                    let most = shares.entry(pool.name.to_owned()).or_default();
-                    *most = share.max(*most);
-                    parent
-                }
-                None => weighted::parent(&service, None, Share::NONE, dialect.version),
-            };
-            for name in &service.weighted {
-                // The name of Nomad's entries may also be another pool's own, which then keeps it.
-                let slot = &mut part.section["services"][name];
-                if slot.is_null() || service.front.name == pool.name {
-                    *slot = parent.clone();
-                }
-            }
-            let about = |cause| (pool.name.to_owned(), cause);
-            warnings.extend(part.warnings.into_iter().map(about));
+            let overlay = offer.filter(|_| need != Need::Cover).map(|_| &*neighbours);
+            reached |= part.add(offer, overlay, &taken);
         }
+        if need != Need::None {
+            let mut cover = Cover {
+                pool,
+                editions: &editions,
+                dialect,
+                share,
+                file: &mut file,
+                warnings: Vec::new(),
+            };
+            cover.render(need, announced.then_some(&dialect.keeper), &neighbours);
+            if need == Need::Cover {
+                cover.extend_to_other_providers(&services);
+            }
+            causes.extend(cover.warnings);
+        }
+        if pool.canaries.is_some() && !services.is_empty() {
+            shares.insert(
+                pool.name.to_owned(),
+                if reached { share } else { Share::NONE },
+            );
+        }
+        warnings.extend(
+            causes
+                .into_iter()
+                .map(|cause| (pool.name.to_owned(), cause)),
+        );
     }
     Rendered {
         document: Document(file),
         warnings,
         shares,
+        deadline: memories.values().filter_map(|own| own.changing_until).min(),
+        memories,
+    }
+}
+
+/// Canaries that may get requests, and their share of them.
+#[derive(Clone, Copy)]
+struct Offer<'a> {
+    canaries: &'a Canaries<'a>,
+    share: Share,
+}
+
+impl<'a> Offer<'a> {
+    fn of(
+        pool: &'a Pool,
+        services: &[Service],
+        inputs: Inputs,
+        warnings: &mut Vec<String>,
+    ) -> Option<Self> {
+        let canaries = pool.canaries.as_ref()?;
+        let stored = inputs.splits.get(&StoredSplit::key(&canaries.job));
+        let stored = stored.unwrap_or(&StoredSplit::Absent);
+        let share = stored.share_of(&canaries.candidacy).unwrap_or_else(|why| {
+            warnings.push(why.to_owned());
+            let before = services.iter().flat_map(|service| {
+                [&service.weighted[0], &Naming(pool.name).split(service)].map(|name| {
+                    inputs
+                        .previous
+                        .share(&service.protocol, name, &service.name)
+                })
+            });
+            before.max().unwrap_or_default()
+        });
+        let share = pool.in_effect(share);
+        let is_open = canaries.passing().next().is_some()
+            && !stored.withdraws(&canaries.candidacy.deployment);
+        is_open.then_some(Self { canaries, share })
     }
 }
 
@@ -89,56 +173,51 @@ struct Part<'a> {
     dialect: &'a Dialect,
     /// `http` or `tcp`.
     section: &'a mut Value,
-    warnings: Vec<String>,
+    warnings: &'a mut Vec<String>,
 }
 
 impl Part<'_> {
-    /// Adds all ways to the canaries. Returns the weighted service, and the share that they get.
-    fn split(
+    /// Adds the weighted service and, given `neighbours`, overlays. Returns whether either leads to
+    /// the canaries.
+    fn add(
         &mut self,
-        canaries: &Canaries,
-        inputs: Inputs,
+        offer: Option<Offer>,
+        neighbours: Option<&Neighbours>,
         taken: &BTreeSet<String>,
-        neighbours: &Neighbours,
-    ) -> (Value, Share) {
-        let (service, Dialect { traefik, version }) = (self.service, self.dialect);
-        let stored = inputs.splits.get(&StoredSplit::key(&canaries.job));
-        let stored = stored.unwrap_or(&StoredSplit::Absent);
-        let share = stored.share_of(&canaries.candidacy).unwrap_or_else(|why| {
-            self.warnings.push(why.to_owned());
-            let names = [&service.weighted[0], &Naming(self.pool.name).split(service)];
-            let before = names.map(|name| {
-                inputs
-                    .previous
-                    .share(&service.protocol, name, &service.name)
-            });
-            before[0].max(before[1])
-        });
-        let mut refuse = |why| {
-            self.warnings.extend(why);
-            (
-                weighted::parent(service, None, share, *version),
-                Share::NONE,
-            )
-        };
-        if stored.withdraws(&canaries.candidacy.deployment) {
-            return refuse(None);
-        }
-        if let Err(why) = service.reachable(traefik) {
-            return refuse(Some(format!("the canaries get no request, because {why}")));
-        }
+    ) -> bool {
+        let (
+            service,
+            Dialect {
+                traefik, version, ..
+            },
+        ) = (self.service, self.dialect);
+        let unreachable = offer.and(service.reachable(traefik).err());
+        let offer = offer.filter(|_| unreachable.is_none());
+        self.warnings
+            .extend(unreachable.map(|why| format!("the canaries get no request, because {why}")));
 
-        let child = self.add_child(canaries, taken);
-        let overlaid = self.add_routers(canaries, child.as_deref(), share, neighbours);
-        let full_name = child.as_deref().map(in_file);
+        let child = offer.and_then(|offer| self.add_child(offer.canaries, taken));
+        let overlaid = offer.zip(neighbours).is_some_and(|(offer, neighbours)| {
+            self.add_routers(offer.canaries, child.as_deref(), offer.share, neighbours)
+        });
+        let side = child
+            .as_deref()
+            .map(|child| in_file(&self.add_failover(child)));
+        let share = offer.map_or(Share::NONE, |offer| offer.share);
         let parent = weighted::parent(
             service,
-            full_name.as_deref().map(|name| (name, true)),
+            side.as_deref().map(|name| (name, true)),
             share,
             *version,
         );
-        let reached = child.is_some() || overlaid;
-        (parent, if reached { share } else { Share::NONE })
+        for name in &service.weighted {
+            // The name of Nomad's entries may also be another pool's own, which then keeps it.
+            let slot = &mut self.section["services"][name];
+            if slot.is_null() || service.front.name == self.pool.name {
+                *slot = parent.clone();
+            }
+        }
+        child.is_some() || overlaid
     }
 
     /// Adds the canary child of the weighted service, if it can have one, and returns its name.
@@ -168,6 +247,19 @@ impl Part<'_> {
         Some(name)
     }
 
+    /// Returns the name by which to reach `child`.
+    fn add_failover(&mut self, child: &str) -> String {
+        let definition = &self.section["services"][child];
+        match weighted::failover(self.service, child, definition, self.dialect.version) {
+            Some(failover) if self.pool.is_served() => {
+                let name = Naming(self.pool.name).name("failover", &self.service.name);
+                self.section["services"][&name] = failover;
+                name
+            }
+            _ => child.to_owned(),
+        }
+    }
+
     /// Adds previews and overlays. Returns whether there is an overlay.
     fn add_routers(
         &mut self,
@@ -176,7 +268,12 @@ impl Part<'_> {
         share: Share,
         neighbours: &Neighbours,
     ) -> bool {
-        let (service, Dialect { traefik, version }) = (self.service, self.dialect);
+        let (
+            service,
+            Dialect {
+                traefik, version, ..
+            },
+        ) = (self.service, self.dialect);
         let (twin, names) = (
             Twin::of(service, self.pool, traefik),
             Naming(self.pool.name),

@@ -1,7 +1,7 @@
 //! Routers in a job that would lead nowhere, or past production's guards.
 
 use super::labels::{Kind, Labels, Object};
-use super::running::NO_KEEPER;
+use super::running::{NO_KEEPER, outage};
 use super::{Service, Traefik, in_file};
 use crate::model::{Instance, Role};
 use crate::routing::{Catalog, Pool, Witness};
@@ -48,6 +48,9 @@ impl Traefik {
         let (name, provider) = target.split_once('@').unwrap_or((target, "consulcatalog"));
         match provider {
             "file" if weighted.iter().any(|own| own == name) => {
+                if let Some(outage) = self.keepers(witness).find_map(outage) {
+                    return Some(Flaw::Certain(format!("{leads}, and {outage}")));
+                }
                 self.keepers(witness).next().is_none().then(|| {
                     Flaw::Possible(format!(
                         "{leads}, and answers 404 unless `perch traefik` provides that; {NO_KEEPER}"

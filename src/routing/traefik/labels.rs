@@ -105,6 +105,8 @@ pub(crate) struct Label<'a> {
     pub(crate) object: Object,
     /// In lower case, since Traefik ignores the case of options.
     pub(crate) option: String,
+    /// As the tag has it.
+    pub(crate) spelling: &'a str,
     pub(crate) value: &'a str,
 }
 
@@ -120,13 +122,15 @@ impl<'a> Label<'a> {
             _ => return None,
         };
         let name = parts.next()?.to_owned();
+        let spelling = parts.next().unwrap_or_default();
         Some(Self {
             object: Object {
                 protocol,
                 kind,
                 name,
             },
-            option: parts.next().unwrap_or_default().to_ascii_lowercase(),
+            option: spelling.to_ascii_lowercase(),
+            spelling,
             value: value.trim(),
         })
     }
@@ -192,7 +196,11 @@ impl Labels {
     /// Without the options that may differ from one instance to the next.
     pub(super) fn shared(mut self) -> Self {
         for options in self.0.values_mut() {
-            options.retain(|option, _| !option.starts_with("loadbalancer.server."));
+            options.retain(|option, _| {
+                !super::weighted::PER_SERVER.contains(&&**option)
+                    && option != "loadbalancer.server.weight"
+                    && option != "loadbalancer.server.url"
+            });
         }
         self
     }

@@ -3,8 +3,10 @@
 //! The canaries' agents give their entries a `twin` of each production service. The `file` then
 //! gives each production router an `overlay`: a `shadow` of it, one priority higher, that splits
 //! between the two. Routers can also name a `weighted` service of the file themselves.
+//! While promoted instances differ in their tags, a `cover` stands in for the routers.
 
 mod changes;
+mod cover;
 mod document;
 mod file;
 mod flaws;
@@ -14,23 +16,25 @@ mod options;
 mod overlay;
 mod rule;
 mod running;
+mod schema;
 mod services;
 mod shadow;
 #[cfg(test)]
 mod tests;
 mod twin;
+mod version;
 mod weighted;
 
 use super::{Meters, Pool};
 pub(crate) use document::Document;
-pub(crate) use file::{Dialect, Inputs, render};
+pub(crate) use file::{Dialect, Inputs, Memories, render};
 pub(crate) use flaws::Flaw;
 pub(crate) use labels::Object;
 pub(super) use labels::prefix_of;
 use labels::{Kind, Labels};
-pub(crate) use options::Version;
 pub(crate) use running::Seen;
 use services::Service;
+pub(crate) use version::Version;
 
 pub(crate) const PREFIX: &str = "traefik";
 
@@ -50,7 +54,21 @@ impl Traefik {
         &self.prefix
     }
 
-    pub(crate) fn off(&self) -> String {
+    /// The tags that give the entry of a `perch traefik` an anchor named `id`, and no route.
+    pub(crate) fn keeper_tags(&self, id: &str) -> Vec<String> {
+        // With a second service there is no default router.
+        let names = [id.to_owned(), format!("{id}_spare")];
+        let services = ["http", "tcp"].into_iter().flat_map(|protocol| {
+            names.iter().map(move |name| {
+                let service = Object::service(protocol, name).path();
+                format!("{}.{service}.loadbalancer.server.port=9", self.prefix)
+            })
+        });
+        let enable = format!("{}.enable=true", self.prefix);
+        [enable].into_iter().chain(services).collect()
+    }
+
+    pub(super) fn off(&self) -> String {
         format!("{}.enable=false", self.prefix)
     }
 

@@ -6,7 +6,7 @@
 use serde_json::{Value, json};
 
 use super::labels::{Labels, Object};
-use super::services::{Router, is_plain};
+use super::services::Router;
 use super::shadow::{Neighbours, Shadow};
 use super::twin::Anchors;
 use super::{Service, Traefik, Version, in_catalog, in_file, weighted};
@@ -73,7 +73,7 @@ impl Twin {
 }
 
 /// A service that leads to `child` for as long as the catalog has `anchor`.
-fn anchored(child: &str, anchor: &str) -> Value {
+pub(super) fn anchored(child: &str, anchor: &str) -> Value {
     json!({
         "weighted": {
             "services": [
@@ -89,10 +89,8 @@ pub(super) fn shadow(
     neighbours: &Neighbours,
     version: Version,
 ) -> Result<Shadow, String> {
-    if !is_plain(&router.object.name) {
-        return Err("its name has other characters than letters, digits, - and _".into());
-    }
-    Shadow::above(&router.object, &router.options, neighbours, version)
+    let shadow = Shadow::of(&router.object, &router.options, version)?;
+    shadow.raised(1, neighbours, &[router.object.clone()].into())
 }
 
 /// The names in the file for what belongs to one pool.
@@ -111,7 +109,12 @@ impl Naming<'_> {
         self.name("split", &service.name)
     }
 
-    fn name(&self, purpose: &str, of: &str) -> String {
+    /// `age` counts the editions from the newest.
+    pub(super) fn cover(&self, age: usize, of: &str) -> String {
+        self.name(&format!("cover{age}"), of)
+    }
+
+    pub(super) fn name(&self, purpose: &str, of: &str) -> String {
         format!("{}_{purpose}_{of}", self.0)
     }
 }

@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
+use super::cover::{self, Edition};
 use super::labels::Object;
 use super::overlay::{self, Naming, Twin};
 use super::services::Router;
 use super::shadow::Neighbours;
-use super::{Document, Service, Traefik, Version, in_catalog, in_file, options};
+use super::{Service, Traefik, Version, in_catalog, in_file, options, weighted};
 use crate::model::{Keeper, Share, StoredSplit};
 use crate::routing::{Pool, Reading, Route, RouterKind, Unsplit, Witness};
 
@@ -24,6 +25,8 @@ struct Way<'a> {
     /// `None` for routers of other providers that name the weighted service.
     router: Option<&'a Router>,
     twin: Option<Twin>,
+    /// The user's router is gone or outranked, and a cover takes its requests.
+    is_covered: bool,
     split: Result<(), Unsplit>,
 }
 
@@ -37,11 +40,16 @@ impl Traefik {
     pub(in crate::routing) fn lookups(&self, pool: &Pool) -> Vec<Object> {
         let (names, mut objects) = (Naming(pool.name), Vec::new());
         for service in Service::all(pool, self) {
-            let own = [&service.child_names()[..], &[names.split(&service)]].concat();
+            let own = [
+                &service.child_names()[..],
+                &[names.split(&service), names.cover(0, &service.name)],
+            ]
+            .concat();
             let services = service.weighted.iter().chain(&own);
             objects.extend(services.map(|name| file_service(&service, name)));
             for router in &service.routers {
-                let own = [names.overlay(router), names.preview(router)];
+                let [top, low] = covers(router, &names);
+                let own = [names.overlay(router), names.preview(router), top, low];
                 let own = own.map(|name| router.object.renamed(in_file(&name)));
                 objects.extend(own.into_iter().chain([users(router)]));
             }
@@ -92,7 +100,7 @@ impl Traefik {
         witness: &Witness,
     ) -> Option<Share> {
         let services = Service::all(pool, self);
-        let wanted = pool.effective_share(stored).ok();
+        let wanted = pool.share(stored).ok().map(|share| pool.in_effect(share));
         let is_stale = self.keepers(witness).any(|keeper| keeper.trouble.is_some());
         let share = |way: &Way| {
             let is_open = way.twin.as_ref().is_some_and(|twin| twin.is_open);
@@ -119,7 +127,10 @@ impl Traefik {
         stored: &StoredSplit,
         witness: &Witness,
     ) -> Result<(), String> {
-        let (services, wanted) = (Service::all(pool, self), pool.effective_share(stored)?);
+        let (services, wanted) = (
+            Service::all(pool, self),
+            pool.in_effect(pool.share(stored)?),
+        );
         let canaries = pool.canaries.as_ref().filter(|canaries| {
             !stored.withdraws(&canaries.candidacy.deployment) && canaries.passing().next().is_some()
         });
@@ -161,6 +172,7 @@ impl Traefik {
             });
             let lags = match (way.overlaid(), &way.split) {
                 (_, Err(_)) => false,
+                _ if way.is_covered => false,
                 (Some(_), _) => preview.is_some_and(is_enabled) != (previews && has_preview(&way)),
                 (None, _) => has_child != canaries.is_some(),
             };
@@ -179,8 +191,16 @@ impl Traefik {
         keepers.filter(|keeper| keeper.prefix == self.prefix)
     }
 
+    /// The oldest that a `perch traefik` writes for.
+    pub(super) fn version(&self, witness: &Witness) -> Version {
+        let versions = self.keepers(witness);
+        let versions = versions.filter_map(|keeper| keeper.traefik_version.parse().ok());
+        versions.min().unwrap_or(Version::LATEST)
+    }
+
     fn ways<'a>(&self, services: &'a [Service], pool: &Pool, witness: &Witness) -> Vec<Way<'a>> {
         let neighbours = Neighbours::new(&witness.names, self);
+        let is_covered = cover::is_needed(pool, &Edition::all(pool, self), true);
         let mut ways = Vec::new();
         for service in services {
             let elsewhere = witness.traefik.iter().any(|seen| {
@@ -196,6 +216,7 @@ impl Traefik {
                     service,
                     router,
                     twin: Twin::of(service, pool, self),
+                    is_covered,
                     split: Ok(()),
                 };
                 way.split = self.splits(&way, pool, &neighbours, witness);
@@ -212,10 +233,9 @@ impl Traefik {
         neighbours: &Neighbours,
         witness: &Witness,
     ) -> Result<(), Unsplit> {
-        let versions = self.keepers(witness);
-        let versions = versions.filter_map(|keeper| keeper.traefik_version.parse().ok());
-        let (service, version) = (way.service, versions.min().unwrap_or(Version::LATEST));
+        let (service, version) = (way.service, self.version(witness));
         if let (Some(seen), Some(router)) = (&witness.traefik, way.router)
+            && !way.is_covered
             && !seen.contains_key(&users(router))
         {
             return Err(Unsplit::NotSetUp(
@@ -258,16 +278,37 @@ impl Traefik {
 /// The share that Traefik runs on `way`.
 fn running(way: &Way, pool: &Pool, seen: &Seen) -> Share {
     let (service, names) = (way.service, Naming(pool.name));
-    let parent = match way.overlaid() {
-        Some(router) => seen
-            .get(&router.object.renamed(in_file(&names.overlay(router))))
-            .filter(|overlay| is_enabled(overlay))
-            .and(seen.get(&file_service(service, &names.split(service)))),
-        None => weighted(service, seen).next(),
+    let runs = |router: &Router, name: &str| {
+        let router = seen.get(&router.object.renamed(in_file(name)));
+        router.is_some_and(is_enabled)
     };
-    parent.map_or(Share::NONE, |parent| {
-        Document::share_in(parent, &service.name)
-    })
+    let share = |parent: Option<&Value>| {
+        parent.map_or(Share::NONE, |parent| {
+            match parent["weighted"]["services"][0]["name"].as_str() {
+                Some(child) if child.starts_with(&names.cover(0, "")) => cover::share_in(parent),
+                _ => weighted::share_in(parent, |child| child != in_catalog(&service.name)),
+            }
+        })
+    };
+    let named = |name: String| share(seen.get(&file_service(service, &name)));
+    let has_cover = |router: &Router| {
+        let [top, low] = covers(router, &names);
+        runs(router, &top) || (way.is_covered && runs(router, &low))
+    };
+    match way.router {
+        Some(router) if has_cover(router) => named(names.cover(0, &service.name)),
+        Some(router) if !router.via_file && runs(router, &names.overlay(router)) => {
+            named(names.split(service))
+        }
+        Some(router) if !router.via_file => Share::NONE,
+        _ => share(weighted(service, seen).next()),
+    }
+}
+
+/// The names of the copies of `router` above and below it.
+fn covers(router: &Router, names: &Naming) -> [String; 2] {
+    let name = &router.object.name;
+    [names.cover(0, name), names.name("fallback", name)]
 }
 
 /// What to do about a Traefik that is behind on `way`.
@@ -290,7 +331,7 @@ fn hindrance(way: &Way, pool: &Pool, seen: &Seen) -> String {
     }
 }
 
-fn outage(keeper: &Keeper) -> Option<String> {
+pub(super) fn outage(keeper: &Keeper) -> Option<String> {
     let Keeper { id, node, .. } = keeper;
     Some(format!(
         "`perch traefik` on node {node} is down or out of sync ({}), so its file may be stale; \
@@ -304,7 +345,7 @@ fn has_preview(way: &Way) -> bool {
     let has_rule = way
         .router
         .is_some_and(|own| own.options.contains_key("rule"));
-    has_rule && way.split.is_ok() && way.service.protocol == "http"
+    has_rule && !way.is_covered && way.split.is_ok() && way.service.protocol == "http"
 }
 
 fn weighted<'s>(service: &Service, seen: &'s Seen) -> impl Iterator<Item = &'s Value> {

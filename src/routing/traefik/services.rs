@@ -11,6 +11,8 @@ pub(super) struct Service<'a> {
     /// In the catalog.
     pub(super) name: String,
     pub(super) options: Options,
+    /// Its entry defines no other of its protocol.
+    pub(super) is_alone: bool,
     /// The entry whose tags define it.
     pub(super) front: &'a Instance,
     /// The names of its weighted service in the file. There is at least one.
@@ -28,14 +30,21 @@ pub(super) struct Router {
 impl<'a> Service<'a> {
     pub(super) fn all(pool: &Pool<'a>, traefik: &Traefik) -> Vec<Self> {
         let routed = pool.fronts().filter(|front| !traefik.is_off(&front.tags));
-        let routed: Vec<_> = routed.collect();
+        Self::behind(&Vec::from_iter(routed), pool.name, traefik)
+    }
+
+    /// Those that `fronts` define, which are the routed entries of one instance of `pool`.
+    pub(super) fn behind(fronts: &[&'a Instance], pool: &str, traefik: &Traefik) -> Vec<Self> {
+        // Where only Nomad's entries are routed, perch's name for the pool leads there too.
+        let alias = fronts
+            .iter()
+            .all(|front| front.name != pool)
+            .then_some(pool);
         let of = |front: &&'a Instance| {
-            // Where only Nomad's entries are routed, perch's name for the pool leads there too.
-            let alias = routed.iter().all(|front| front.name != pool.name);
-            let names = [&*front.name].into_iter().chain(alias.then_some(pool.name));
+            let names = [&*front.name].into_iter().chain(alias);
             Self::of(front, &Vec::from_iter(names), traefik)
         };
-        routed.iter().flat_map(of).collect()
+        fronts.iter().flat_map(of).collect()
     }
 
     /// Where there are several, the weighted services of the others add an underscore and their
@@ -66,6 +75,7 @@ impl<'a> Service<'a> {
                 protocol: protocol.clone(),
                 name: name.clone(),
                 options: options.clone(),
+                is_alone: alone,
                 front,
                 routers: labels.of(Kind::Router).filter_map(router).collect(),
                 weighted,
@@ -97,11 +107,17 @@ impl<'a> Service<'a> {
         self.routers.iter().any(|router| router.via_file)
     }
 
-    /// Why its options cannot be turned into a way to the canaries, if they cannot.
     pub(super) fn reachable(&self, traefik: &Traefik) -> Result<(), String> {
-        if self.options.contains_key("loadbalancer.server.url") {
+        traefik.reaches(&self.options, &self.front.tags)
+    }
+}
+
+impl Traefik {
+    /// Fails if a service with `options`, among `tags`, cannot be pointed at other instances.
+    pub(super) fn reaches(&self, options: &Options, tags: &[String]) -> Result<(), String> {
+        if options.contains_key("loadbalancer.server.url") {
             Err("its tags fix the server's URL; give a port instead".into())
-        } else if traefik.switch(&self.front.tags, "consulcatalog.connect") == Some(true) {
+        } else if self.switch(tags, "consulcatalog.connect") == Some(true) {
             Err("Traefik reaches it through Connect, and perch's entries have no sidecar".into())
         } else {
             Ok(())

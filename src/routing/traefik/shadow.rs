@@ -8,13 +8,16 @@ use std::collections::BTreeSet;
 use serde_json::{Value, json};
 
 use super::labels::{Kind, Labels, Object, Options, list};
+use super::services::is_plain;
 use super::{Traefik, Version, in_catalog, options, rule};
 use crate::model::Header;
 use crate::routing::Names;
 
 #[derive(Clone)]
 pub(super) struct Shadow {
-    /// All of these must hold.
+    /// The router that it stands in for.
+    own: Neighbour,
+    /// What must hold besides that router's rule.
     conditions: Vec<String>,
     old_syntax: bool,
     priority: i64,
@@ -25,6 +28,7 @@ pub(super) struct Shadow {
 /// Every router in the catalog that has a rule.
 pub(super) struct Neighbours(Vec<Neighbour>);
 
+#[derive(Clone)]
 struct Neighbour {
     router: Object,
     options: Options,
@@ -74,36 +78,76 @@ impl Neighbour {
 }
 
 impl Shadow {
-    /// One that takes the requests of `router`, and no others.
-    pub(super) fn above(
-        router: &Object,
-        options: &Options,
-        neighbours: &Neighbours,
-        version: Version,
-    ) -> Result<Self, String> {
-        let rule = options
-            .get("rule")
-            .ok_or("it relies on Traefik's default rule; give it a rule of its own")?;
-        let own = Neighbour::new(router.clone(), options.clone())
-            .ok_or("its priority is not a number")?;
-        let mut shadow = Self {
-            conditions: vec![rule.clone()],
+    pub(super) fn of(router: &Object, options: &Options, version: Version) -> Result<Self, String> {
+        if !options.contains_key("rule") {
+            return Err("it relies on Traefik's default rule; give it a rule of its own".into());
+        }
+        if !is_plain(&router.name) {
+            return Err("its name has other characters than letters, digits, - and _".into());
+        }
+        let own = Neighbour::new(router.clone(), options.clone());
+        let own = own.ok_or("its priority is not a number")?;
+        Ok(Self {
+            conditions: Vec::new(),
             old_syntax: version < Version::V3 || syntax(options) == Some("v2"),
-            // 0 would mean the rule's length.
-            priority: if own.priority == -1 {
-                1
-            } else {
-                own.priority.saturating_add(1)
-            },
+            priority: own.priority,
             fields: options::router(&router.protocol, options, version)?,
-        };
+            own,
+        })
+    }
+
+    /// One that gets requests only while Traefik has no such router of the user's.
+    pub(super) fn below(&self) -> Self {
+        let mut shadow = self.clone();
+        shadow.shift(-1);
+        shadow
+    }
+
+    /// One that takes the requests of the user's router, and of no others but the `shadowed`.
+    pub(super) fn raised(
+        &self,
+        rise: i64,
+        neighbours: &Neighbours,
+        shadowed: &BTreeSet<Object>,
+    ) -> Result<Self, String> {
+        let mut shadow = self.clone();
+        shadow.shift(rise);
         for other in &neighbours.0 {
-            let is_passed = (own.priority..=shadow.priority).contains(&other.priority);
-            if is_passed && other.router != *router && own.overlaps(other) {
-                shadow.leave_to(other, &own)?;
+            let is_passed = (self.priority..=shadow.priority).contains(&other.priority);
+            if is_passed && !shadowed.contains(&other.router) && self.own.overlaps(other) {
+                shadow.leave_to(other)?;
             }
         }
         Ok(shadow)
+    }
+
+    /// How far it must rise to win every request from `others`, and from the user's router.
+    pub(super) fn rise_over(&self, others: &[Self]) -> i64 {
+        let rivals = others.iter().filter(|other| self.own.overlaps(&other.own));
+        let gaps = rivals.map(|other| other.priority.saturating_sub(self.priority));
+        gaps.fold(0, i64::max).saturating_add(1)
+    }
+
+    /// Takes the TLS options of a newer router for the same host. With two sets, Traefik would use
+    /// neither.
+    pub(super) fn agree_on_tls(&mut self, newer: &Self) {
+        let hosts = self.own.hosts.as_ref().zip(newer.own.hosts.as_ref());
+        let shared = hosts.is_some_and(|(own, theirs)| !own.is_disjoint(theirs));
+        let theirs = newer.fields.get("tls").filter(|_| shared);
+        if let (Some(theirs), Some(Value::Object(own))) = (theirs, self.fields.get_mut("tls")) {
+            own.remove("options");
+            own.extend(
+                theirs
+                    .get("options")
+                    .map(|name| ("options".into(), name.clone())),
+            );
+        }
+    }
+
+    pub(super) fn set_middlewares(&mut self, names: Vec<String>) {
+        if !names.is_empty() {
+            self.fields["middlewares"] = json!(names);
+        }
     }
 
     /// Only for the requests that have `header`, or only for those that lack it.
@@ -122,24 +166,32 @@ impl Shadow {
     /// As the file has it.
     pub(super) fn leading_to(&self, service: &str) -> Value {
         let mut router = self.fields.clone();
-        router["rule"] = match &self.conditions[..] {
-            [rule, rest @ ..] if !rest.is_empty() => {
-                json!(format!("({rule}) && {}", rest.join(" && ")))
-            }
-            alone => json!(alone.concat()),
+        let rule = &self.own.options["rule"];
+        router["rule"] = match self.conditions.is_empty() {
+            true => json!(rule),
+            false => json!(format!("({rule}) && {}", self.conditions.join(" && "))),
         };
         (router["priority"], router["service"]) = (json!(self.priority), json!(service));
         router
     }
 
+    fn shift(&mut self, by: i64) {
+        // 0 would mean the rule's length.
+        self.priority = match self.priority.saturating_add(by) {
+            0 => by.signum(),
+            priority => priority,
+        };
+    }
+
     /// Stays out of the way of a neighbour that production's router does not outrank.
-    fn leave_to(&mut self, other: &Neighbour, own: &Neighbour) -> Result<(), String> {
+    fn leave_to(&mut self, other: &Neighbour) -> Result<(), String> {
+        let own = &self.own;
         // Traefik ties TLS options to every host that a rule names, and drops them if two differ.
         let tls = |of: &Neighbour| of.options.get("tls.options").map(|name| in_catalog(name));
         let mixes_tls = tls(own) != tls(other) && own.hosts != other.hosts;
         if mixes_tls || syntax(&own.options) != syntax(&other.options) {
             return Err(format!(
-                "an overlay would take requests from the {}; set their priorities at least 2 apart",
+                "a copy of it would take requests from the {}; set their priorities at least 2 apart",
                 other.router
             ));
         }

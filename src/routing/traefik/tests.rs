@@ -74,12 +74,15 @@ fn render_over(
     let dialect = Dialect {
         traefik: Traefik::new("traefik"),
         version: version.parse().unwrap(),
+        keeper: "keeper".into(),
     };
     let inputs = Inputs {
         catalog,
         names: &BTreeMap::new(),
         splits,
         previous,
+        memories: &Memories::new(),
+        now: std::time::Instant::now(),
     };
     render(inputs, &dialect)
 }
@@ -163,8 +166,13 @@ fn the_canary_child_has_productions_options_and_its_own_port() {
                 "services": [{
                     "name": "shop@consulcatalog",
                     "weight": 1,
-                }, { "name": "web-canary@file", "weight": 1 }],
+                }, { "name": "web_failover_shop@file", "weight": 1 }],
                 "sticky": { "cookie": { "name": "perch_web", "secure": true } },
+                "healthCheck": {},
+            } },
+            "web_failover_shop": { "failover": {
+                "service": "web-canary@file",
+                "fallback": "shop@consulcatalog",
                 "healthCheck": {},
             } },
             "web-canary": { "loadBalancer": {

@@ -153,7 +153,6 @@ impl Traefik {
     }
 }
 
-/// Production's options, but for those that the canary's own version decides.
 fn twin_options(service: &Service, next: &Labels) -> Options {
     let own = next
         .0
@@ -161,10 +160,14 @@ fn twin_options(service: &Service, next: &Labels) -> Options {
         .or_else(|| Some(next.only_service(&service.protocol)?.1))
         .filter(|own| !own.contains_key("loadbalancer.server.url"))
         .unwrap_or(&service.options);
+    blend(&service.options, own)
+}
+
+/// Production's options, but for those that the instance's `own` version decides.
+pub(super) fn blend(production: &Options, own: &Options) -> Options {
     let of_the_version =
         |option: &str| OF_THE_VERSION.iter().any(|start| option.starts_with(start));
-    let guards = service
-        .options
+    let guards = production
         .iter()
         .filter(|(option, _)| !of_the_version(option));
     let ways = own.iter().filter(|(option, _)| of_the_version(option));

@@ -9,11 +9,11 @@ use serde_json::{Value, json};
 
 use super::labels::{Kind, Labels, Object};
 use super::services::is_plain;
-use super::{Service, Version, in_catalog, options};
+use super::{Service, Version, in_catalog, in_file, options};
 use crate::model::{Instance, Share, host_port};
 
 /// Options that may differ from one instance to the next.
-const PER_SERVER: [&str; 2] = ["loadbalancer.server.port", "loadbalancer.server.scheme"];
+pub(super) const PER_SERVER: [&str; 2] = ["loadbalancer.server.port", "loadbalancer.server.scheme"];
 
 /// A service over production's and `child`, which is a full name and whether it has a health check.
 pub(super) fn parent(
@@ -27,22 +27,72 @@ pub(super) fn parent(
     // Traefik 2 would look for an unqualified TCP child in the provider of the router.
     let children = [(in_catalog(&service.name), rest), (child.to_owned(), own)];
     let children = children.into_iter().filter(|&(_, weight)| weight > 0);
-    let children = children.map(|(name, weight)| json!({ "name": name, "weight": weight }));
-    let mut parent = json!({ "services": Value::from_iter(children) });
+    let children = Vec::from_iter(children.map(|(name, weight)| (name, weight.into())));
+    over(
+        service,
+        &children,
+        is_checked && has_health_check(service, version),
+        version,
+    )
+}
 
-    // With two children, it needs what they need to choose between their servers.
-    if rest > 0 && own > 0 {
-        let stable = options::service(&service.protocol, &service.options, version).definition;
-        let stable = &stable["loadBalancer"];
-        if stable["sticky"]["cookie"].is_object() {
-            parent["sticky"] = stable["sticky"].clone();
+/// A service like `service` over `children`, each a name and a weight.
+pub(super) fn over(
+    service: &Service,
+    children: &[(String, usize)],
+    all_checked: bool,
+    version: Version,
+) -> Value {
+    let child = |(name, weight): &_| json!({ "name": name, "weight": weight });
+    let mut parent = json!({ "services": Value::from_iter(children.iter().map(child)) });
+    // To choose between several, it needs what they need to choose between their servers.
+    if children.len() > 1 {
+        let copy = options::service(&service.protocol, &service.options, version);
+        let sticky = &copy.definition["loadBalancer"]["sticky"];
+        if sticky["cookie"].is_object() {
+            parent["sticky"] = sticky.clone();
             parent["sticky"]["cookie"]["name"] = json!(format!("perch_{}", service.weighted[0]));
         }
-        if stable["healthCheck"].is_object() && is_checked {
+        if all_checked {
             parent["healthCheck"] = json!({});
         }
     }
     json!({ "weighted": parent })
+}
+
+/// The share of the children of `service` that are canaries, from the file or from Traefik's API.
+pub(super) fn share_in(service: &Value, is_canary: impl Fn(&str) -> bool) -> Share {
+    let (mut rest, mut own) = (0, 0);
+    for child in service["weighted"]["services"]
+        .as_array()
+        .into_iter()
+        .flatten()
+    {
+        let is_canary = child["name"].as_str().is_some_and(&is_canary);
+        *(if is_canary { &mut own } else { &mut rest }) += child["weight"].as_u64().unwrap_or(0);
+    }
+    Share::from_weights(rest, own)
+}
+
+/// A service that leads to `child` while that passes Traefik's health check, and otherwise to
+/// production's. With it a dead canary drops out of a stale file. `None` if there is no check.
+pub(super) fn failover(
+    service: &Service,
+    name: &str,
+    child: &Value,
+    version: Version,
+) -> Option<Value> {
+    let mut failover = json!({ "service": in_file(name), "fallback": in_catalog(&service.name) });
+    if has_health_check(service, version) {
+        failover["healthCheck"] = json!({});
+    }
+    let is_checked = service.protocol == "http" && child["loadBalancer"]["healthCheck"].is_object();
+    is_checked.then(|| json!({ "failover": failover }))
+}
+
+fn has_health_check(service: &Service, version: Version) -> bool {
+    let copy = options::service(&service.protocol, &service.options, version);
+    copy.definition["loadBalancer"]["healthCheck"].is_object()
 }
 
 /// The canary child, with production's options. `None` if it would have no server.
@@ -55,50 +105,76 @@ pub(super) fn child<'a>(
     let copy = options::service(&service.protocol, &service.options, version);
     warnings.extend(copy.warnings);
     let mut child = copy.refusal.map_or(Ok(copy.definition), Err)?;
-    let mut targets = BTreeSet::new();
+    let (mut targets, mut checks) = (BTreeSet::new(), Vec::new());
     for canary in passing {
-        match target(service, canary) {
-            Some(target) => targets.extend([target]),
+        let candidacy = canary.candidacy();
+        let servers = candidacy.as_ref().map_or("", |own| &own.servers);
+        let [port, scheme] = ["port", "scheme"].map(|option| {
+            let key = format!("{}.{}.{option}=", service.protocol, service.name);
+            let own = servers.split(' ').find_map(|word| word.strip_prefix(&key));
+            let productions = service
+                .options
+                .get(&format!("loadbalancer.server.{option}"));
+            own.or(productions.map(String::as_str))
+        });
+        match target(service, canary, port, scheme) {
+            Some(target) => {
+                checks.push(health_check(canary, &target));
+                targets.insert(target);
+            }
             None => warnings.push(
                 "a canary's address, port or scheme is invalid, so it gets no request".into(),
             ),
         }
     }
-    let balancer = &mut child["loadBalancer"];
-    let common = balancer
-        .as_object_mut()
-        .and_then(|own| own.remove("server"));
-    let key = if service.protocol == "tcp" {
-        "address"
-    } else {
-        "url"
-    };
-    let server = |target| {
-        let mut server = common.clone().unwrap_or_default();
-        server[key] = json!(target);
-        server
-    };
-    balancer["servers"] = targets.iter().map(server).collect();
+    checks.dedup();
+    if let [Some(check)] = &checks[..]
+        && !has_health_check(service, version)
+    {
+        child["loadBalancer"]["healthCheck"] = check.clone();
+    }
+    set_servers(&mut child, &service.protocol, &targets);
     Ok((!targets.is_empty()).then_some(child))
 }
 
-fn target(service: &Service, canary: &Instance) -> Option<String> {
-    let servers = canary.candidacy()?.servers;
-    let option = |option: &str| {
-        let key = format!("{}.{}.{option}=", service.protocol, service.name);
-        let own = servers.split(' ').find_map(|word| word.strip_prefix(&key));
-        let productions = service
-            .options
-            .get(&format!("loadbalancer.server.{option}"));
-        own.or(productions.map(String::as_str))
+/// Traefik's version of the canary's own check, if that is a plain request to `target`.
+fn health_check(canary: &Instance, target: &str) -> Option<Value> {
+    let url = canary.meta.get("perch-probe")?;
+    let path = url
+        .strip_prefix(target)
+        .filter(|path| path.starts_with('/'))?;
+    // A refused connection fails at once. Being slow is for Consul's check to judge.
+    Some(json!({ "path": path, "interval": "500ms", "timeout": "30s" }))
+}
+
+/// Puts `targets` into a copy of a service, each with the options that are for every server.
+pub(super) fn set_servers(service: &mut Value, protocol: &str, targets: &BTreeSet<String>) {
+    let balancer = &mut service["loadBalancer"];
+    let common = balancer
+        .as_object_mut()
+        .and_then(|own| own.remove("server"));
+    let server = |target| {
+        let mut server = common.clone().unwrap_or_default();
+        server[if protocol == "tcp" { "address" } else { "url" }] = json!(target);
+        server
     };
-    let port = option("port").map_or(Ok(canary.port), str::parse).ok()?;
-    let address = host_port(&canary.address, port);
-    let scheme = option("scheme").unwrap_or("http");
+    balancer["servers"] = targets.iter().map(server).collect();
+}
+
+/// Where `service` finds `instance`, given the port and scheme that tags set.
+pub(super) fn target(
+    service: &Service,
+    instance: &Instance,
+    port: Option<&str>,
+    scheme: Option<&str>,
+) -> Option<String> {
+    let port = port.map_or(Ok(instance.port), str::parse).ok()?;
+    let address = host_port(&instance.address, port);
+    let scheme = scheme.unwrap_or("http");
     let url = format!("{scheme}://{address}");
     let in_host = |c: char| c.is_ascii_alphanumeric() || ".:-_".contains(c);
     let valid = port != 0
-        && canary.address.chars().all(in_host)
+        && instance.address.chars().all(in_host)
         && is_plain(scheme)
         && url::Url::parse(&url).is_ok();
     valid.then_some(if service.protocol == "tcp" {

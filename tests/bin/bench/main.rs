@@ -1,5 +1,6 @@
 //! perch beside what it replaces, on the real cluster. It reports figures and judges none.
 
+mod changes;
 mod commands;
 mod footprint;
 mod handoff;
@@ -25,6 +26,8 @@ enum Part {
     Losses,
     /// `perch split` to the first request
     Split,
+    /// Downtime when an update with no canary changes Traefik's tags
+    Changes,
     /// Healthy canaries to `perch deploy` returning
     Ready,
     /// Crash at start, and no room, to exit

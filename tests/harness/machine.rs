@@ -1,0 +1,58 @@
+//! Sharing the machine's cores between tests.
+//!
+//! A test that starts dozens of instances at once would starve the load balancers of the others,
+//! and its own, for longer than a shutdown delay. It waits until it has the machine to itself.
+
+use std::cell::RefCell;
+use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+
+static USERS: Mutex<Users> = Mutex::new(Users {
+    count: 0,
+    is_taken: false,
+});
+static LEFT: Condvar = Condvar::new();
+
+struct Users {
+    count: usize,
+    is_taken: bool,
+}
+
+/// Held by a test's thread until that ends.
+struct Seat;
+
+thread_local! {
+    static SEAT: RefCell<Option<Seat>> = const { RefCell::new(None) };
+}
+
+/// Waits until no other test has a cluster, and keeps them from starting one.
+pub fn take_alone() {
+    SEAT.take();
+    sit(true);
+}
+
+pub(crate) fn share() {
+    if SEAT.with_borrow(Option::is_none) {
+        sit(false);
+    }
+}
+
+fn sit(alone: bool) {
+    let is_full = |users: &mut Users| users.is_taken || (alone && users.count > 0);
+    let waited = LEFT.wait_while(users(), is_full);
+    let mut users = waited.unwrap_or_else(PoisonError::into_inner);
+    (users.count, users.is_taken) = (users.count + 1, alone);
+    drop(users);
+    SEAT.set(Some(Seat));
+}
+
+impl Drop for Seat {
+    fn drop(&mut self) {
+        let mut users = users();
+        (users.count, users.is_taken) = (users.count - 1, false);
+        LEFT.notify_all();
+    }
+}
+
+fn users() -> MutexGuard<'static, Users> {
+    USERS.lock().unwrap_or_else(PoisonError::into_inner)
+}

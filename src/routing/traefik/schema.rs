@@ -106,7 +106,6 @@ rateLimit average:long period:duration burst:long
 rateLimit.redis endpoints:list@3.4 username@3.4 password@3.4 db:int@3.4 poolSize:int@3.4
   minIdleConns:int@3.4 maxActiveConns:int@3.4 readTimeout:duration@3.4 writeTimeout:duration@3.4
   dialTimeout:duration@3.4 tls.ca@3.4 tls.cert@3.4 tls.key@3.4 tls.insecureSkipVerify:bool@3.4
-  tls.caOptional:bool@3.4
 
 redirectRegex regex replacement permanent:bool
 

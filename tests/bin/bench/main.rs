@@ -52,9 +52,10 @@ fn main() {
 
     // Nomad's CLI takes minutes of doing nothing, so it waits on its own cluster meanwhile.
     let exits = wanted(Part::Exits).then(commands::start_exits);
-    let all: [(Part, fn()); 9] = [
+    let all: [(Part, fn()); 10] = [
         (Part::Latency, handoff::latency),
         (Part::Split, routing::split),
+        (Part::Changes, changes::gaps),
         (Part::Ready, commands::ready),
         (Part::Replay, replay::thousand),
         (Part::File, routing::file),

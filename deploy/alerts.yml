@@ -7,7 +7,7 @@ groups:
         for: 1m
         labels: { severity: critical }
         annotations:
-          summary: "perch on {{ $labels.instance }} is down, so routing there no longer follows Nomad."
+          summary: "perch on {{ $labels.instance }} is down, so entries or shares there no longer follow Nomad."
       - alert: PerchOutOfSync
         expr: perch_healthy == 0
         for: 1m

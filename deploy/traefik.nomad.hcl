@@ -1,4 +1,4 @@
-# Traefik, with `perch traefik` as the sidecar that keeps its weighted services.
+# Traefik, with `perch traefik` as the sidecar that keeps its file.
 #
 #   nomad job run deploy/traefik.nomad.hcl
 
@@ -38,6 +38,7 @@ job "traefik" {
       port "api" {
         static = var.api_port
       }
+      port "perch" {}
     }
 
     service {
@@ -51,6 +52,13 @@ job "traefik" {
         interval = "2s"
         timeout  = "2s"
       }
+    }
+
+    # For Prometheus to find, so that the alert PerchDown covers the sidecar.
+    service {
+      name     = "perch-metrics"
+      provider = "nomad"
+      port     = "perch"
     }
 
     update {
@@ -67,7 +75,12 @@ job "traefik" {
 
       config {
         command = var.perch
-        args    = ["traefik", "--out", "${NOMAD_ALLOC_DIR}/data/perch.yml", "--traefik-version", var.traefik_version]
+        args = [
+          "traefik",
+          "--out", "${NOMAD_ALLOC_DIR}/data/perch.yml",
+          "--traefik-version", var.traefik_version,
+          "--listen", "${NOMAD_ADDR_perch}",
+        ]
       }
 
       env {

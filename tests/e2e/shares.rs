@@ -232,7 +232,7 @@ fn traefiks_metrics_show_the_roles_apart() {
 }
 
 #[test]
-fn the_shipped_traefik_job_splits_traffic() {
+fn the_shipped_traefik_job_splits_traffic_and_its_sidecars_death_raises_an_alert() {
     let stage = Stage::private("web");
     let (port, api_port) = (stage.port(), stage.port());
     let variables = json!({
@@ -244,7 +244,7 @@ fn the_shipped_traefik_job_splits_traffic() {
             .nomad
             .parse(&harness::repository("deploy/traefik.nomad.hcl"), &variables),
     );
-    stage.canary_release(&stage.job().by_share().tag("traefik.enable=true"));
+    stage.canary_release(&stage.job().tag("traefik.enable=true"));
     let route = Route::new(&format!("http://127.0.0.1:{port}"), "web");
     route.await_only("v1");
     stage
@@ -257,4 +257,21 @@ fn the_shipped_traefik_job_splits_traffic() {
         ])
         .exits(0);
     assert_eq!(route.sample(20).count("v2"), 20);
+
+    let sidecar = stage.nomad.get("service/perch-metrics")[0].take();
+    let target = format!("127.0.0.1:{}", sidecar["Port"]);
+    let prometheus = stage.launch_prometheus_for("perch", &target).unwrap();
+    let alerts = || {
+        let alerts = http().get(format!("{prometheus}/api/v1/alerts")).send();
+        alerts.unwrap().text().unwrap()
+    };
+    assert!(!alerts().contains("PerchDown"));
+    stage.nomad.post(
+        &format!(
+            "client/allocation/{}/signal",
+            sidecar["AllocID"].as_str().unwrap()
+        ),
+        json!({ "Task": "perch", "Signal": "SIGSTOP" }),
+    );
+    wait_for("the alert", alerts, |alerts| alerts.contains("PerchDown"));
 }

@@ -112,16 +112,26 @@ impl Cluster {
 
     /// Starts a Prometheus that scrapes the cluster's Traefik every second, and returns its URL.
     pub fn launch_prometheus(&self) -> anyhow::Result<String> {
-        let (port, target) = (self.port(), self.traefik.api.trim_start_matches("http://"));
+        self.launch_prometheus_for("traefik", self.traefik.api.trim_start_matches("http://"))
+    }
+
+    /// The same for any `target`, as the scrape job `job`. It has the alerts in `deploy/`.
+    pub fn launch_prometheus_for(&self, job: &str, target: &str) -> anyhow::Result<String> {
+        let port = self.port();
         let name = format!("prometheus-{port}");
         let scrape = json!({
-            "job_name": "traefik",
+            "job_name": job,
             "scrape_interval": "1s",
             "static_configs": [{ "targets": [target] }],
         });
         let config = self.sandbox.write(
             &format!("{name}.yml"),
-            json!({ "scrape_configs": [scrape] }).to_string(),
+            json!({
+                "global": { "evaluation_interval": "1s" },
+                "rule_files": [repository("deploy/alerts.yml")],
+                "scrape_configs": [scrape],
+            })
+            .to_string(),
         );
         let mut prometheus = self.sandbox.command(programs::PROMETHEUS.locate()?);
         prometheus.arg("--config.file").arg(config).args([

@@ -4,9 +4,10 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, bail};
+use percent_encoding::percent_decode_str;
 use url::Url;
 
-use super::{Cause, Http, System, TlsOptions};
+use super::{Cause, Http, System, TlsOptions, client_builder};
 
 pub(crate) struct Endpoint {
     /// `host:port`, or a URL with the scheme `http`, `https` or `unix`.
@@ -58,11 +59,7 @@ impl Endpoint {
     }
 
     fn build(self, system: &'static System) -> anyhow::Result<Http> {
-        let mut builder = reqwest::Client::builder()
-            .user_agent(concat!("perch/", env!("CARGO_PKG_VERSION")))
-            // Either would show the token to another host.
-            .no_proxy()
-            .redirect(reqwest::redirect::Policy::none())
+        let mut builder = client_builder()
             .connect_timeout(Duration::from_secs(3))
             .tcp_keepalive(Duration::from_secs(15))
             .pool_max_idle_per_host(2);
@@ -85,17 +82,18 @@ impl Endpoint {
         let mut base = Url::parse(&url)
             .with_context(|| format!("{} is not an address", system.address_variable))?;
 
-        let in_url = (!base.username().is_empty()).then(|| {
-            format!(
-                "{}:{}",
-                base.username(),
-                base.password().unwrap_or_default()
-            )
-        });
-        let basic_auth = self.basic_auth.or(in_url).map(|auth| {
-            let (user, password) = auth.split_once(':').unwrap_or((&auth, ""));
-            (user.to_owned(), password.to_owned())
-        });
+        let basic_auth = match self.basic_auth {
+            Some(auth) => {
+                let (user, password) = auth.split_once(':').unwrap_or((&auth, ""));
+                Some((user.to_owned(), password.to_owned()))
+            }
+            None => credentials(&base).with_context(|| {
+                format!(
+                    "the user or password in {} is not UTF-8 once decoded; write a % as %25",
+                    system.address_variable
+                )
+            })?,
+        };
         // These fail only for URLs without a host.
         let _ = (base.set_username(""), base.set_password(None));
         let shown = match scheme.as_str() {
@@ -113,5 +111,43 @@ impl Endpoint {
             query: Vec::new(),
             basic_auth,
         })
+    }
+}
+
+/// The user and password in `url`, decoded.
+fn credentials(url: &Url) -> Result<Option<(String, String)>, std::str::Utf8Error> {
+    if url.username().is_empty() && url.password().is_none() {
+        return Ok(None);
+    }
+    let decode = |text| percent_decode_str(text).decode_utf8().map(String::from);
+    let password = url.password().unwrap_or_default();
+    Ok(Some((decode(url.username())?, decode(password)?)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SYSTEM: System = System {
+        name: "Server",
+        root: "v1",
+        token_header: "",
+        index_header: "",
+        address_variable: "ADDRESS",
+    };
+
+    #[test]
+    fn credentials_in_a_url_are_decoded_and_not_shown() {
+        for (written, user, password) in [
+            ("me%40work:p%40ss%2F%25", "me@work", "p@ss/%"),
+            ("me:a=b:c^é", "me", "a=b:c^é"),
+            ("me:100%", "me", "100%"),
+            (":key", "", "key"),
+        ] {
+            let address = format!("http://{written}@127.0.0.1:1");
+            let http = Endpoint::plain(&address).connect(&SYSTEM).unwrap();
+            assert_eq!(http.basic_auth, Some((user.into(), password.into())));
+            assert_eq!(http.shown, "http://127.0.0.1:1");
+        }
     }
 }

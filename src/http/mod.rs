@@ -1,4 +1,4 @@
-//! HTTP and TLS for the Nomad and Consul clients. Every request is tried once.
+//! HTTP and TLS for all of perch's clients. Every request is tried once.
 
 mod endpoint;
 mod error;
@@ -23,6 +23,14 @@ pub(crate) const PARALLEL: usize = 4;
 const TIMEOUT: Duration = Duration::from_secs(10);
 /// How long a blocking query waits for a change, and so how long a hung one can go unnoticed.
 const WAIT: Duration = Duration::from_secs(60);
+
+/// Every client starts from this. A proxy or a redirect would show credentials to another host.
+pub(crate) fn client_builder() -> reqwest::ClientBuilder {
+    reqwest::Client::builder()
+        .user_agent(concat!("perch/", env!("CARGO_PKG_VERSION")))
+        .no_proxy()
+        .redirect(reqwest::redirect::Policy::none())
+}
 
 /// What differs between Nomad's and Consul's HTTP conventions.
 pub(crate) struct System {

@@ -9,7 +9,7 @@ use tokio::time::Instant;
 use url::Url;
 
 use super::Marker;
-use crate::http::{Cause, TlsOptions};
+use crate::http::{Cause, TlsOptions, client_builder};
 
 /// A version is looked for in this much of a body. The rest is read and dropped.
 const MAX_BODY: usize = 1 << 20;
@@ -43,11 +43,8 @@ impl Target {
                 url[url::Position::BeforeHost..url::Position::AfterPort].parse()?,
             );
         }
-        let builder = reqwest::Client::builder()
-            .user_agent(concat!("perch/", env!("CARGO_PKG_VERSION")))
+        let builder = client_builder()
             .default_headers(headers)
-            .no_proxy()
-            .redirect(reqwest::redirect::Policy::none())
             .retry(reqwest::retry::never())
             .timeout(timeout);
         Ok(Self {

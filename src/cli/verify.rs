@@ -16,7 +16,7 @@ use super::options::{Format, duration};
 use super::output::{Report, note, table};
 use crate::http::TlsOptions;
 use crate::model::{Header, Share};
-use crate::verify::{self, Expectation, Findings, Load, Marker, Tally, Target, page};
+use crate::verify::{self, Assessment, Expectation, Load, Marker, Tally, Target, page};
 
 /// Send requests through a load balancer, and test the split that they see
 ///
@@ -138,7 +138,7 @@ impl Args {
             _ = tokio::signal::ctrl_c() => {}
         }
         let tally = tally.into_inner();
-        let findings = verify::judge(
+        let assessment = verify::assess(
             &tally,
             &self.expect,
             self.tolerance.map(Share::percent),
@@ -156,15 +156,15 @@ impl Args {
                 .host
                 .iter()
                 .fold(shown, |url, host| format!("{host} at {url}"));
-            let page = page::render(&shown, &tally, &findings);
+            let page = page::render(&shown, &tally, &assessment);
             file.set_len(0)
                 .and_then(|()| file.write_all(page.as_bytes()))
                 .context("cannot write the report")?;
         }
         Ok(Report::new(
-            findings.ending,
-            describe(&findings)?,
-            &findings,
+            assessment.ending,
+            describe(&assessment)?,
+            &assessment,
         ))
     }
 
@@ -245,8 +245,8 @@ async fn show_progress(load: &Load, tally: &RefCell<Tally>) {
     }
 }
 
-fn describe(findings: &Findings) -> Result<String, std::fmt::Error> {
-    let rows = findings.versions.iter().map(|row| {
+fn describe(assessment: &Assessment) -> Result<String, std::fmt::Error> {
+    let rows = assessment.versions.iter().map(|row| {
         let filled = (row.share / 5.0).ceil() as usize;
         let [count, share, interval, errors, p50, p95, p99] = row.cells();
         [
@@ -278,13 +278,13 @@ fn describe(findings: &Findings) -> Result<String, std::fmt::Error> {
     writeln!(
         text,
         "\n{} requests, {} failed",
-        findings.requests, findings.errors
+        assessment.requests, assessment.errors
     )?;
-    for (cause, count) in &findings.error_causes {
+    for (cause, count) in &assessment.error_causes {
         writeln!(text, "  {count} × {cause}")?;
     }
-    write!(text, "{}", findings.ending)?;
-    for (position, line) in findings.conclusions().iter().enumerate() {
+    write!(text, "{}", assessment.ending)?;
+    for (position, line) in assessment.conclusions().iter().enumerate() {
         write!(text, "{}{line}", if position == 0 { ": " } else { "\n  " })?;
     }
     Ok(text)

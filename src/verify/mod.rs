@@ -1,12 +1,12 @@
 //! The split test: requests through a load balancer, and what their versions say of its split.
 
-mod judge;
+mod assessment;
 mod load;
 mod marker;
 pub(crate) mod page;
 mod tally;
 
-pub(crate) use judge::{Expectation, Findings, judge};
+pub(crate) use assessment::{Assessment, Expectation, assess};
 pub(crate) use load::{Load, Outcome, Target};
 pub(crate) use marker::Marker;
 pub(crate) use tally::Tally;

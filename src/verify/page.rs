@@ -3,7 +3,7 @@
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use super::tally::Second;
-use super::{Findings, Tally};
+use super::{Assessment, Tally};
 
 const COLOURS: [&str; 6] = [
     "#4477aa", "#ee9944", "#228833", "#aa3377", "#66ccee", "#999999",
@@ -33,7 +33,7 @@ th:first-child, td:first-child { text-align: left; overflow-wrap: anywhere }
 svg { width: 100% } text { font-size: 12px; fill: currentColor } line { stroke: #8886 }
 ";
 
-pub(crate) fn render(target: &str, tally: &Tally, findings: &Findings) -> String {
+pub(crate) fn render(target: &str, tally: &Tally, assessment: &Assessment) -> String {
     let (step, columns) = columns(tally);
     let colour = |position: usize| COLOURS[position % COLOURS.len()];
     let width = WIDTH / columns.len() as f64;
@@ -54,7 +54,7 @@ pub(crate) fn render(target: &str, tally: &Tally, findings: &Findings) -> String
     let shares = columns.iter().enumerate().flat_map(|(column, second)| {
         let (total, mut bottom) = (second.versions.values().sum::<u64>() as f64, 200.0);
         // The newest version sorts last, and is easiest to read off the axis.
-        findings
+        assessment
             .versions
             .iter()
             .enumerate()
@@ -91,17 +91,17 @@ pub(crate) fn render(target: &str, tally: &Tally, findings: &Findings) -> String
         html lang="en" {
             meta charset="utf-8";
             meta name="viewport" content="width=device-width";
-            title { "perch verify: " (findings.ending) }
+            title { "perch verify: " (assessment.ending) }
             style { (PreEscaped(STYLE)) }
-            h1 { "Split test: " (findings.ending) }
+            h1 { "Split test: " (assessment.ending) }
             p {
-                (findings.requests) " requests to " (target)
-                ", of which " (findings.errors) " failed."
+                (assessment.requests) " requests to " (target)
+                ", of which " (assessment.errors) " failed."
             }
-            @for line in findings.conclusions() { p { (line) } }
+            @for line in assessment.conclusions() { p { (line) } }
             table {
                 tr { @for head in HEADS { th { (head) } } }
-                @for (position, row) in findings.versions.iter().enumerate() {
+                @for (position, row) in assessment.versions.iter().enumerate() {
                     tr {
                         td { span style={ "color:" (colour(position)) } { "■ " } (row.version) }
                         @for cell in row.cells() { td { (cell) } }
@@ -112,7 +112,7 @@ pub(crate) fn render(target: &str, tally: &Tally, findings: &Findings) -> String
             (chart(200.0, &["0%", "25%", "50%", "75%", "100%"], seconds, shares))
             h2 { "Failed requests per " (step) " s" }
             (chart(80.0, &["0", &most_errors.to_string()], seconds, errors))
-            @for (cause, count) in &findings.error_causes { p { (count) " × " (cause) } }
+            @for (cause, count) in &assessment.error_causes { p { (count) " × " (cause) } }
         }
     };
     page.into_string()

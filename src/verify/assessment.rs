@@ -35,7 +35,7 @@ impl FromStr for Expectation {
 
 /// Shares are in percent, of the responses that came from some version.
 #[derive(Serialize)]
-pub(crate) struct Findings {
+pub(crate) struct Assessment {
     #[serde(skip)]
     pub(crate) ending: Ending,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -44,14 +44,14 @@ pub(crate) struct Findings {
     pub(crate) errors: u64,
     pub(crate) error_causes: BTreeMap<String, u64>,
     pub(crate) versions: Vec<Row>,
-    pub(crate) expectations: Vec<Verdict>,
+    pub(crate) expectations: Vec<Conclusion>,
 }
 
-impl Findings {
+impl Assessment {
     /// The reason for the ending, then what else is known of each expectation.
     pub(crate) fn conclusions(&self) -> Vec<String> {
-        let verdicts = self.expectations.iter().map(Verdict::to_string);
-        let others = verdicts.filter(|verdict| Some(verdict) != self.reason.as_ref());
+        let conclusions = self.expectations.iter().map(Conclusion::to_string);
+        let others = conclusions.filter(|text| Some(text) != self.reason.as_ref());
         self.reason.iter().cloned().chain(others).collect()
     }
 }
@@ -85,7 +85,7 @@ impl Row {
 }
 
 #[derive(Serialize)]
-pub(crate) struct Verdict {
+pub(crate) struct Conclusion {
     pub(crate) version: String,
     pub(crate) expected: Share,
     pub(crate) tolerance: f64,
@@ -95,7 +95,7 @@ pub(crate) struct Verdict {
     pub(crate) requests_needed: Option<u64>,
 }
 
-impl std::fmt::Display for Verdict {
+impl std::fmt::Display for Conclusion {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let Self {
             version,
@@ -126,12 +126,12 @@ impl std::fmt::Display for Verdict {
 }
 
 /// `tolerance` is in percentage points.
-pub(crate) fn judge(
+pub(crate) fn assess(
     tally: &Tally,
     expectations: &[Expectation],
     tolerance: Option<f64>,
     max_errors: u64,
-) -> Findings {
+) -> Assessment {
     let total = tally
         .versions
         .values()
@@ -145,12 +145,12 @@ pub(crate) fn judge(
             .or_else(|| Some(tally.versions.iter().find(spelled)?.1));
         found.map_or(0, |version| version.latencies.len())
     };
-    let verdicts: Vec<_> = expectations
+    let conclusions: Vec<_> = expectations
         .iter()
         .map(|expected| weigh(expected, tolerance, count(&expected.version), total))
         .collect();
     let first = |result| {
-        verdicts
+        conclusions
             .iter()
             .find(|verdict| verdict.result == result)
             .map(|verdict| (result, verdict.to_string()))
@@ -186,7 +186,7 @@ pub(crate) fn judge(
             p99_ms: quantile(0.99),
         }
     });
-    Findings {
+    Assessment {
         ending: trouble
             .as_ref()
             .map_or(Ending::Passed, |(ending, _)| *ending),
@@ -195,11 +195,11 @@ pub(crate) fn judge(
         errors,
         error_causes: tally.failures.clone(),
         versions: rows.collect(),
-        expectations: verdicts,
+        expectations: conclusions,
     }
 }
 
-fn weigh(expected: &Expectation, tolerance: Option<f64>, count: u64, total: u64) -> Verdict {
+fn weigh(expected: &Expectation, tolerance: Option<f64>, count: u64, total: u64) -> Conclusion {
     let percent = expected.share.percent();
     let margin = percent.min(100.0 - percent);
     // By default one stray response disproves 0 or 100, and no share can pass on getting nothing.
@@ -233,7 +233,7 @@ fn weigh(expected: &Expectation, tolerance: Option<f64>, count: u64, total: u64)
     let needed = (result == Ending::Inconclusive)
         .then(|| round_numbers.find(settles))
         .flatten();
-    Verdict {
+    Conclusion {
         version: expected.version.clone(),
         expected: expected.share,
         tolerance,

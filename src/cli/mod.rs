@@ -92,7 +92,5 @@ pub fn main() -> ExitCode {
         runtime.shutdown_background();
         report
     });
-    let report = report.unwrap_or_else(Report::error);
-    report.print(json);
-    report.exit_code()
+    report.unwrap_or_else(Report::error).finish(json)
 }

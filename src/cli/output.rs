@@ -1,13 +1,19 @@
 //! Everything that is printed goes through here.
 
 use std::fmt::Display;
-use std::io::{Write, stderr, stdout};
+use std::io::{self, ErrorKind, Write, stderr, stdout};
+use std::os::fd::AsFd;
 use std::process::ExitCode;
+use std::sync::OnceLock;
 
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::model::Ending;
+
+/// The first error in writing to stdout.
+static STDOUT_ERROR: OnceLock<io::Error> = OnceLock::new();
 
 /// What a command has to say at its end.
 pub(super) struct Report {
@@ -68,14 +74,53 @@ impl Report {
         }
     }
 
-    pub(super) fn exit_code(&self) -> ExitCode {
-        self.exit_code.into()
+    /// Prints the report, and gives the code to exit with.
+    pub(super) fn finish(&self, json: bool) -> ExitCode {
+        self.print(json);
+        // A reader that closes its pipe, as `head` does, has had all that it wants.
+        let lost = STDOUT_ERROR
+            .get()
+            .filter(|error| error.kind() != ErrorKind::BrokenPipe);
+        let Some(error) = lost else {
+            return self.exit_code.into();
+        };
+        note(format_args!(
+            "error: cannot write to standard output: {error}; the command's result was {}, so \
+             check where the output goes before you run it again",
+            self.fields["result"]
+        ));
+        match self.exit_code {
+            0 => Ending::Error.exit_code().into(),
+            code => code.into(),
+        }
     }
 }
 
 /// A line on stdout. Unlike `println!`, this does not panic when the reader has gone.
 pub(super) fn say(line: impl Display) {
-    let _ = writeln!(stdout(), "{}", harmless(line));
+    say_exactly(&format!("{}\n", harmless(line)));
+}
+
+/// Text on stdout, with its control characters.
+pub(super) fn say_exactly(text: &str) {
+    let mut stdout = stdout().lock();
+    if let Err(error) = stdout
+        .write_all(text.as_bytes())
+        .and_then(|()| stdout.flush())
+    {
+        let _ = STDOUT_ERROR.set(error);
+    }
+}
+
+/// Whether a write has failed or the reader has gone. This needs no write to find out.
+pub(super) fn stdout_is_closed() -> bool {
+    let stdout = stdout();
+    let mut polled = [PollFd::new(stdout.as_fd(), PollFlags::POLLOUT)];
+    let events = poll(&mut polled, PollTimeout::ZERO)
+        .ok()
+        .and(polled[0].revents());
+    let gone = PollFlags::POLLERR | PollFlags::POLLHUP;
+    STDOUT_ERROR.get().is_some() || events.is_some_and(|events| events.intersects(gone))
 }
 
 /// A line on stderr.
@@ -88,7 +133,7 @@ pub(super) fn warn(line: impl Display) {
 }
 
 pub(super) fn clear_screen() {
-    let _ = write!(stdout(), "\x1b[H\x1b[2J");
+    say_exactly("\x1b[H\x1b[2J");
 }
 
 /// Aligned columns, indented by two spaces.

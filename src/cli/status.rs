@@ -9,7 +9,7 @@ use serde_json::json;
 
 use super::connection::NomadArgs;
 use super::options::{Format, Namespace, TrafficArgs};
-use super::output::{Report, clear_screen, say, table, warn};
+use super::output::{Report, clear_screen, say, stdout_is_closed, table, warn};
 use crate::diagnose::JobStatus;
 use crate::inspect::{Inspector, Subject};
 use crate::model::{Ending, JobRef, Share, short};
@@ -94,6 +94,9 @@ impl Args {
                 shown = Some(now);
             }
             tokio::time::sleep(REFRESH).await;
+            if stdout_is_closed() {
+                return Ok(Report::silent());
+            }
             match look().await {
                 Ok(next) => (report, outages) = next,
                 Err(error) => outages = [format!("this is out of date: {error:#}")].into(),

@@ -18,13 +18,14 @@ use anyhow::{Context, anyhow, bail, ensure};
 use hcl_edit::structure::{Block, Body};
 use serde::Serialize;
 
+use crate::jobfile::{check_hcl, parse_json};
 use crate::routing::Routers;
 pub(crate) use edit::Manual;
 use layout::{Layout, Splice};
 use needs::Needs;
 use node::Node;
 pub(crate) use services::service_name;
-use value::Scope;
+use value::Bindings;
 
 #[derive(Default)]
 pub(crate) struct Request {
@@ -38,14 +39,14 @@ pub(crate) struct Request {
 #[derive(Debug)]
 pub(crate) struct Adoption {
     pub(crate) text: String,
-    pub(crate) findings: Findings,
-    /// As in `findings`, with the line numbers of the new text.
+    pub(crate) proposal: Proposal,
+    /// As in `proposal`, with the line numbers of the new text.
     pub(crate) manual: Vec<Manual>,
 }
 
 /// What a text lacks.
 #[derive(Debug, Serialize)]
-pub(crate) struct Findings {
+pub(crate) struct Proposal {
     pub(crate) job: String,
     pub(crate) services: Vec<String>,
     /// What perch can write.
@@ -64,7 +65,7 @@ pub(crate) struct Change {
 /// `text` may have a byte order mark, and any line ends.
 pub(crate) fn adopt(text: &str, request: &Request) -> anyhow::Result<Adoption> {
     let (mark, text) = text.split_at(text.len() - text.trim_start_matches('\u{feff}').len());
-    let (findings, _) = examine(text, request)?;
+    let (proposal, _) = examine(text, request)?;
     let mut text = text.to_owned();
     let mut seen = std::collections::HashSet::new();
     loop {
@@ -72,7 +73,7 @@ pub(crate) fn adopt(text: &str, request: &Request) -> anyhow::Result<Adoption> {
         let Some(edit) = edit else {
             return Ok(Adoption {
                 text: format!("{mark}{text}"),
-                findings,
+                proposal,
                 manual: now.manual,
             });
         };
@@ -85,25 +86,25 @@ pub(crate) fn adopt(text: &str, request: &Request) -> anyhow::Result<Adoption> {
 }
 
 /// What `text` lacks, and the first edit to make.
-fn examine(text: &str, request: &Request) -> anyhow::Result<(Findings, Option<Vec<Splice>>)> {
+fn examine(text: &str, request: &Request) -> anyhow::Result<(Proposal, Option<Vec<Splice>>)> {
     let text = text.replace("\r\n", "\n").replace('\r', "\n");
     ensure!(!text.trim().is_empty(), "it is empty");
     if text.trim_start().starts_with('{') {
-        let json = serde_json::from_str(&text).context("it is not valid JSON")?;
+        let json = parse_json(&text)?;
         let job = Node::from_json(&json).context("it holds no job")?;
-        return findings(&job, &Layout::plain(&text), request);
+        return proposal(&job, &Layout::plain(&text), request);
     }
     let (file, given) = (parse(&text)?, parse(&request.variables)?);
     let block = only_job(&file)?;
-    let job = Node::from_hcl(block, &Scope::new(&file, &given), false);
-    findings(&job, &Layout::new(&text, block), request)
+    let job = Node::from_hcl(block, &Bindings::new(&file, &given), false);
+    proposal(&job, &Layout::new(&text, block), request)
 }
 
-fn findings(
+fn proposal(
     job: &Node,
     layout: &Layout,
     request: &Request,
-) -> anyhow::Result<(Findings, Option<Vec<Splice>>)> {
+) -> anyhow::Result<(Proposal, Option<Vec<Splice>>)> {
     let Needs {
         services,
         needs,
@@ -124,7 +125,7 @@ fn findings(
     }
     let job = job.label.clone();
     Ok((
-        Findings {
+        Proposal {
             job,
             services,
             changes,
@@ -136,6 +137,7 @@ fn findings(
 }
 
 fn parse(text: &str) -> anyhow::Result<Body> {
+    check_hcl(text)?;
     // The parser's own message quotes the line, which may hold a secret.
     text.parse().map_err(|error: hcl_edit::parser::Error| {
         let hint = match error.line().contains("[[") {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use hcl_edit::structure::Block;
 use serde_json::Value as Json;
 
-use super::value::{Scope, Value};
+use super::value::{Bindings, Value};
 
 /// The blocks that matter here: their names in HCL and in the API's JSON, and whether they have a
 /// label in HCL.
@@ -58,22 +58,22 @@ pub(super) enum Dialect {
 }
 
 impl<'a> Node<'a> {
-    pub(super) fn from_hcl(block: &'a Block, scope: &Scope, dynamic: bool) -> Self {
+    pub(super) fn from_hcl(block: &'a Block, bindings: &Bindings, dynamic: bool) -> Self {
         let label = block.labels.first().map_or("", |label| label.as_str());
         if let Some(content) = block.body.get_blocks("content").next()
             && block.has_ident("dynamic")
         {
             let labels = block.body.get_attribute("labels");
-            let labels = labels.map(|labels| scope.value(&labels.value).items());
+            let labels = labels.map(|labels| bindings.value(&labels.value).items());
             return Self {
                 kind: label.to_owned(),
                 label: labels.unwrap_or_default().concat(),
-                ..Self::from_hcl(content, scope, true)
+                ..Self::from_hcl(content, bindings, true)
             };
         }
         let values = block.body.attributes().map(|attribute| {
             let key = attribute.key.as_str().to_owned();
-            (key, scope.value(&attribute.value))
+            (key, bindings.value(&attribute.value))
         });
         let children = block.body.blocks();
         Self {
@@ -85,7 +85,7 @@ impl<'a> Node<'a> {
             },
             values: values.collect(),
             children: children
-                .map(|child| Self::from_hcl(child, scope, dynamic))
+                .map(|child| Self::from_hcl(child, bindings, dynamic))
                 .collect(),
         }
     }

@@ -1,13 +1,22 @@
 //! As much of an expression's value as can be seen without Nomad.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 
+use hcl_edit::Span;
 use hcl_edit::expr::{
     BinaryOperator, Expression, FuncCall, ObjectKey, Traversal, TraversalOperator,
 };
 use hcl_edit::structure::Body;
 use hcl_edit::template::Element;
+
+/// How many names may lead from one to the next. Beyond it a value is unseen.
+const MAX_CHAIN: usize = 32;
+/// How much source text all look-ups may go through. Locals that each use the last one twice
+/// would otherwise double the work with every line.
+const LOOKUP_BYTES: usize = 16 << 20;
+/// What a look-up costs besides its text.
+const LOOKUP_OVERHEAD: usize = 64;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum Value {
@@ -58,13 +67,14 @@ impl Value {
 }
 
 /// A job file's variables and locals.
-pub(super) struct Scope<'a> {
+pub(super) struct Bindings<'a> {
     names: BTreeMap<(&'a str, &'a str), &'a Expression>,
     /// The names being looked up, since locals can refer to each other in a circle.
     open: RefCell<Vec<&'a Expression>>,
+    bytes_left: Cell<usize>,
 }
 
-impl<'a> Scope<'a> {
+impl<'a> Bindings<'a> {
     /// The assignments in `given` win over the file's defaults.
     pub(super) fn new(file: &'a Body, given: &'a Body) -> Self {
         let defaults = file.get_blocks("variable").filter_map(|block| {
@@ -81,6 +91,7 @@ impl<'a> Scope<'a> {
         Self {
             names: defaults.chain(assigned).collect(),
             open: RefCell::default(),
+            bytes_left: Cell::new(LOOKUP_BYTES),
         }
     }
 
@@ -166,10 +177,15 @@ impl<'a> Scope<'a> {
             _ => None,
         });
         let name = steps.next()??;
-        let (_, &expression) = self.names.iter().find(|(key, _)| **key == (root, &*name))?;
-        if (self.open.borrow().iter()).any(|open| std::ptr::eq(*open, expression)) {
+        let expression = self.named(root, &name)?;
+        if self.open.borrow().len() == MAX_CHAIN
+            || (self.open.borrow().iter()).any(|open| std::ptr::eq(*open, expression))
+        {
             return None;
         }
+        let cost = LOOKUP_OVERHEAD + expression.span().map_or(0, |span| span.len());
+        self.bytes_left
+            .set(self.bytes_left.get().checked_sub(cost)?);
         self.open.borrow_mut().push(expression);
         let value = self.see(expression);
         self.open.borrow_mut().pop();
@@ -177,6 +193,11 @@ impl<'a> Scope<'a> {
             Value::Map(mut entries) => entries.remove(&step?),
             _ => None,
         })
+    }
+
+    fn named(&self, root: &str, name: &str) -> Option<&'a Expression> {
+        let names: &BTreeMap<(&str, &str), _> = &self.names;
+        names.get(&(root, name)).copied()
     }
 
     /// `concat` is how jobs put tags together.
@@ -197,4 +218,33 @@ pub(super) fn written(expression: &Expression) -> String {
     let mut bare = expression.clone();
     hcl_edit::Decorate::decor_mut(&mut bare).clear();
     bare.to_string()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The value of the last of `count` locals, each `link` with `@` for the one before.
+    fn last_of(count: usize, link: &str) -> Value {
+        let line = |n: usize| {
+            format!(
+                "a{} = {}\n",
+                n + 1,
+                link.replace('@', &format!("local.a{n}"))
+            )
+        };
+        let text = format!(
+            "locals {{\na0 = 1\n{}}}",
+            String::from_iter((0..count).map(line))
+        );
+        let (file, given) = (text.parse().unwrap(), Body::new());
+        Bindings::new(&file, &given).value(&format!("local.a{count}").parse().unwrap())
+    }
+
+    #[test]
+    fn locals_are_followed_only_so_far() {
+        assert!(last_of(20, "@").is("1"));
+        assert!(last_of(20_000, "@").is_unseen());
+        assert!(last_of(30, "[@, @, @]").is_unseen());
+    }
 }

@@ -1,7 +1,7 @@
 //! `perch adopt`
 
 use std::fmt::Write as _;
-use std::io::{IsTerminal, Write, stdout};
+use std::io::{IsTerminal, stdout};
 use std::path::PathBuf;
 
 use anyhow::{Context, ensure};
@@ -10,8 +10,8 @@ use serde_json::json;
 
 use super::jobfile::VariableArgs;
 use super::options::{Format, PrefixArgs};
-use super::output::{Report, say, warn};
-use crate::adopt::{Findings, Request, adopt};
+use super::output::{Report, say, say_exactly, warn};
+use crate::adopt::{Proposal, Request, adopt};
 use crate::jobfile::TextFile;
 use crate::model::{Ending, counted};
 
@@ -55,11 +55,11 @@ impl Args {
         };
         let adoption =
             adopt(&file.text, &request).with_context(|| format!("cannot adopt {name}"))?;
-        let mut findings = adoption.findings;
-        let written = self.write && !findings.changes.is_empty();
+        let mut proposal = adoption.proposal;
+        let written = self.write && !proposal.changes.is_empty();
         if written {
             file.replace(&self.file, &adoption.text)?;
-            findings.manual = adoption.manual;
+            proposal.manual = adoption.manual;
         }
 
         let diff = similar::TextDiff::from_lines(&file.text, &adoption.text);
@@ -67,16 +67,16 @@ impl Args {
         if !self.format.json {
             print_diff(&diff);
         }
-        findings.warnings.iter().for_each(warn);
+        proposal.warnings.iter().for_each(warn);
 
-        let ending = match (&findings.manual[..], &findings.changes[..]) {
+        let ending = match (&proposal.manual[..], &proposal.changes[..]) {
             ([], []) => Ending::Unchanged,
             ([], _) => Ending::Complete,
             _ => Ending::Failed,
         };
-        let summary = summary(&findings, written);
+        let summary = summary(&proposal, written);
         let mut text = String::new();
-        for manual in &findings.manual {
+        for manual in &proposal.manual {
             let (subject, place, reason) = (&manual.subject, &manual.place, manual.reason);
             writeln!(
                 text,
@@ -89,7 +89,7 @@ impl Args {
             text += &self.advice(&name)?;
         }
 
-        let mut fields = json!(findings);
+        let mut fields = json!(proposal);
         (fields["diff"], fields["written"]) = (json!(diff), json!(written));
         if ending == Ending::Failed {
             fields["reason"] = json!(summary);
@@ -110,25 +110,25 @@ impl Args {
     }
 }
 
-fn summary(findings: &Findings, written: bool) -> String {
+fn summary(proposal: &Proposal, written: bool) -> String {
     let count = |count: usize, noun| counted(count as u64, noun);
     let mut parts = Vec::new();
-    match (findings.changes.len(), written) {
-        (0, _) if findings.manual.is_empty() => parts.push("nothing to add".into()),
+    match (proposal.changes.len(), written) {
+        (0, _) if proposal.manual.is_empty() => parts.push("nothing to add".into()),
         (0, _) => {}
         (changes, true) => parts.push(format!("{} written", count(changes, "change"))),
         (changes, false) => {
             parts.push(format!("{} for --write to apply", count(changes, "change")))
         }
     }
-    if !findings.manual.is_empty() {
+    if !proposal.manual.is_empty() {
         parts.push(format!(
             "{} to make by hand",
-            count(findings.manual.len(), "change")
+            count(proposal.manual.len(), "change")
         ));
     }
-    if !findings.warnings.is_empty() {
-        parts.push(count(findings.warnings.len(), "warning"));
+    if !proposal.warnings.is_empty() {
+        parts.push(count(proposal.warnings.len(), "warning"));
     }
     parts.join(", ")
 }
@@ -136,7 +136,7 @@ fn summary(findings: &Findings, written: bool) -> String {
 /// `patch` needs the file's own line ends, which a terminal is spared.
 fn print_diff(diff: &str) {
     if !stdout().is_terminal() {
-        let _ = stdout().write_all(diff.as_bytes());
+        say_exactly(diff);
     } else if !diff.is_empty() {
         say(diff.trim_end());
     }

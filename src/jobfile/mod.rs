@@ -1,5 +1,6 @@
 //! From a job file and its variables to the job that Nomad makes of them.
 
+mod limits;
 mod names;
 mod text;
 mod variables;
@@ -13,6 +14,7 @@ use reqwest::StatusCode;
 use serde_json::Value;
 
 use crate::nomad::{JobBody, Nomad};
+pub(crate) use limits::{check_hcl, parse_json};
 pub(crate) use text::TextFile;
 pub(crate) use variables::Inputs;
 
@@ -30,19 +32,23 @@ impl JobFile {
     pub(crate) fn read(path: &Path, inputs: &Inputs) -> anyhow::Result<Self> {
         let (name, text) = (path.display().to_string(), read_text(path)?);
         ensure!(!text.trim().is_empty(), "{name} is empty");
+        let unusable = || format!("cannot use {name}");
         if text.trim_start().starts_with('{') {
-            let mut json: Value =
-                serde_json::from_str(&text).with_context(|| format!("{name} is not valid JSON"))?;
+            let mut json = parse_json(&text).with_context(unusable)?;
             if let Some(job) = api_job(&mut json) {
                 ensure!(
                     inputs.is_empty(),
                     "{name} is in the JSON of Nomad's API, which has no variables to set"
                 );
                 return Ok(Self::Json(Box::new(
-                    JobBody::new(names::fill_in(job))
-                        .with_context(|| format!("cannot use {name}"))?,
+                    JobBody::new(names::fill_in(job)).with_context(unusable)?,
                 )));
             }
+            limits::check_hcl_in_json(&json)
+                .context("in one of its strings")
+                .with_context(unusable)?;
+        } else {
+            check_hcl(&text).with_context(unusable)?;
         }
         let variables = inputs.merge(&text)?;
         Ok(Self::Hcl {

@@ -8,6 +8,8 @@ use std::path::Path;
 use anyhow::{Context, ensure};
 use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
 
+use super::limits::{MAX_BYTES, MAX_MIB};
+
 pub(crate) struct TextFile {
     /// With its byte order mark and its own line ends.
     pub(crate) text: String,
@@ -18,11 +20,18 @@ impl TextFile {
     /// UTF-8, or UTF-16 as PowerShell writes it. `-` is standard input.
     pub(crate) fn read(path: &Path) -> anyhow::Result<Self> {
         let mut bytes = Vec::new();
-        let read = match path.to_str() {
-            Some("-") => std::io::stdin().read_to_end(&mut bytes),
-            _ => File::open(path).and_then(|mut file| file.read_to_end(&mut bytes)),
+        let mut read =
+            |source: &mut dyn Read| source.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes);
+        let length = match path.to_str() {
+            Some("-") => read(&mut std::io::stdin()),
+            _ => File::open(path).and_then(|mut file| read(&mut file)),
         };
-        read.with_context(|| format!("cannot read {}", path.display()))?;
+        ensure!(
+            length.with_context(|| format!("cannot read {}", path.display()))? <= MAX_BYTES,
+            "{} is larger than {MAX_MIB} MiB, which is perch's limit; keep large data out of it, \
+             in an artifact for example",
+            path.display()
+        );
         let encoding = Encoding::for_bom(&bytes).map_or(UTF_8, |(encoding, _)| encoding);
         let (text, malformed) = encoding.decode_without_bom_handling(&bytes);
         ensure!(

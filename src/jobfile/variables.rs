@@ -9,7 +9,7 @@ use hcl_edit::expr::Expression;
 use hcl_edit::structure::{Block, Body};
 use serde_json::Value;
 
-use super::read_text;
+use super::{check_hcl, parse_json, read_text};
 
 /// Later fields win over earlier ones.
 #[derive(Default)]
@@ -36,6 +36,8 @@ impl Inputs {
         let assignment = |name: &String, value: &str| match is_text(name) {
             Some(true) => Ok(Some(quote(value))),
             Some(false) => {
+                check_hcl(value)
+                    .with_context(|| format!("cannot use the value for the variable {name:?}"))?;
                 let parsed = value.trim().parse::<Expression>();
                 parsed.map(|value| Some(value.to_string())).map_err(|_| {
                     anyhow::anyhow!("the value for the variable {name:?} is not an HCL expression")
@@ -74,6 +76,7 @@ impl Inputs {
 
 /// Each declared variable, and whether a value for it is text rather than an expression.
 fn declarations(job: &str) -> Option<BTreeMap<String, bool>> {
+    check_hcl(job).ok()?;
     let body: Body = job.parse().ok()?;
     let is_scalar = |value: &Expression| {
         !matches!(
@@ -108,12 +111,13 @@ fn declarations(job: &str) -> Option<BTreeMap<String, bool>> {
 fn read(path: &Path) -> anyhow::Result<Vec<(String, String)>> {
     let text = read_text(path)?;
     if text.trim_start().starts_with('{') {
-        let values: BTreeMap<String, Value> = serde_json::from_str(&text)?;
+        let values: BTreeMap<String, Value> = serde_json::from_value(parse_json(&text)?)?;
         return Ok(values
             .into_iter()
             .map(|(name, value)| (name, literal(&value)))
             .collect());
     }
+    check_hcl(&text)?;
     // The parser's own message quotes the line, which may hold a secret.
     let body = format!("{text}\n").parse::<Body>().map_err(|error| {
         anyhow::anyhow!("line {}: {}", error.location().line(), error.message())

@@ -1,5 +1,8 @@
 //! Job files and their variables, and what `perch check` finds in them.
 
+mod limits;
+mod output;
+
 use harness::job::{Job, router};
 use harness::programs::NOMAD;
 use serde_json::json;

@@ -16,6 +16,6 @@ fn adopted(text: &str, services: &[&str]) -> Adoption {
     let adoption = adopt(text, &request).unwrap();
     let again = adopt(&adoption.text, &request).unwrap();
     assert_eq!(again.text, adoption.text);
-    assert!(again.findings.changes.is_empty());
+    assert!(again.proposal.changes.is_empty());
     adoption
 }

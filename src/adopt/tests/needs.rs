@@ -19,7 +19,7 @@ fn fit(name: &str) -> String {
 }
 
 fn changes(text: &str) -> Vec<String> {
-    let changes = adopted(text, &[]).findings.changes.into_iter();
+    let changes = adopted(text, &[]).proposal.changes.into_iter();
     changes
         .map(|change| format!("{} {}", change.subject.replace('"', ""), change.text))
         .collect()
@@ -39,7 +39,7 @@ fn routes_choose_the_services_unless_they_are_named() {
         service("unseen", "tags = var.a"),
     ];
     let text = job("", &services.concat());
-    let found = adopted(&text, &[]).findings;
+    let found = adopted(&text, &[]).proposal;
     assert_eq!(found.services, ["web", "j-g"]);
     let [unseen, out] = &found.warnings[..] else {
         panic!("{found:#?}")
@@ -47,10 +47,10 @@ fn routes_choose_the_services_unless_they_are_named() {
     assert!(unseen.contains("\"unseen\" is left alone") && out.contains("opted out"));
 
     let named = adopted(&text, &["OUT", "metrics"]);
-    assert_eq!(named.findings.services, ["out", "metrics"]);
+    assert_eq!(named.proposal.services, ["out", "metrics"]);
     assert!(!named.text.contains("\"false\""));
     assert_eq!(
-        adopted(&job("", &services[4]), &[]).findings.services,
+        adopted(&job("", &services[4]), &[]).proposal.services,
         ["metrics"]
     );
 }
@@ -109,7 +109,7 @@ fn only_groups_with_an_adopted_service_get_a_canary() {
         );
         let expected = Vec::from_iter(on.map(|on| format!("{on} update {{ canary = 1 }}")));
         assert_eq!(changes(&text), expected, "{text}");
-        let warnings = adopted(&text, &[]).findings.warnings.concat();
+        let warnings = adopted(&text, &[]).proposal.warnings.concat();
         assert_eq!(warnings.contains("auto_promote"), top.contains(other));
     }
 }
@@ -148,7 +148,7 @@ fn a_group_that_cannot_have_a_canary_is_told_why() {
         let adoption = adopted(&text, &[]);
         assert_eq!(adoption.text, text);
         assert!(
-            adoption.findings.warnings.concat().contains(cause),
+            adoption.proposal.warnings.concat().contains(cause),
             "{adoption:#?}"
         );
     }
@@ -181,7 +181,7 @@ fn variables_are_seen_through_and_never_overwritten() {
         &("shutdown_delay = \"9s\"\n".to_owned() + &fit("web")),
     ) + "variable \"env\" { default = \"dev\" }\nlocals {\n n = var.env == \"dev\" ? 0 : 2\n a = [local.a]\n}\n"
         + "locals { b = local.a }\n";
-    let found = adopted(&text.replace("port = \"http\"", "port = local.b"), &[]).findings;
+    let found = adopted(&text.replace("port = \"http\"", "port = local.b"), &[]).proposal;
     assert_eq!(
         (&*found.manual[0].place, &*found.manual[0].text),
         ("line 2", "canary = 1")
@@ -195,14 +195,14 @@ fn variables_are_seen_through_and_never_overwritten() {
 
 #[test]
 fn a_meta_object_gets_a_warning_since_only_hcl1_allows_it() {
-    let found = adopted(&job(READY, &service("web", "meta = {}")), &[]).findings;
+    let found = adopted(&job(READY, &service("web", "meta = {}")), &[]).proposal;
     assert!(found.warnings.concat().contains("only as a block"));
 }
 
 #[test]
 fn tags_that_cannot_be_seen_get_a_warning() {
     let text = job("", &format!("{READY}\n{}", service("web", "tags = var.a")));
-    let warnings = adopted(&text, &[]).findings.warnings;
+    let warnings = adopted(&text, &[]).proposal.warnings;
     assert!(warnings.concat().contains("cannot see its tags"));
 }
 
@@ -225,7 +225,7 @@ fn lines_left_to_a_person_are_enough() {
             &format!("{}{group}", if before.is_empty() { "" } else { "\n" }),
         );
         let adoption = adopted(&text.replace("HERE", before), &[]);
-        let places = adoption.findings.manual.iter().map(|manual| &manual.place);
+        let places = adoption.proposal.manual.iter().map(|manual| &manual.place);
         assert_eq!(Vec::from_iter(places), lines.each_ref());
         assert_ne!(
             adoption.manual[0].place, lines[0],

@@ -1,14 +1,16 @@
 //! The file given to `--analysis`: the user's own queries, commands and webhooks.
 
+mod arithmetic;
+
 use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context as _, anyhow, bail, ensure};
-use hcl::eval::{Context, Evaluate};
+use hcl::eval::{Context, ErrorKind, Evaluate};
 use hcl::{Block, Body, Expression, Value};
 use serde::de::DeserializeOwned;
 
-use crate::jobfile::read_text;
+use crate::jobfile::{check_hcl, read_text};
 use crate::prometheus;
 
 #[derive(Default)]
@@ -101,12 +103,13 @@ impl Analysis {
     }
 
     fn parse(text: &str) -> anyhow::Result<Self> {
-        // The parser's own message quotes the line, which may hold a webhook's secret.
-        let body = format!("{text}\n").parse::<hcl_edit::structure::Body>();
-        let body =
-            Body::from(body.map_err(|error| {
-                anyhow!("line {}: {}", error.location().line(), error.message())
-            })?);
+        check_hcl(text)?;
+        let mut body = format!("{text}\n")
+            .parse::<hcl_edit::structure::Body>()
+            // The parser's own message quotes the line, which may hold a webhook's secret.
+            .map_err(|error| anyhow!("line {}: {}", error.location().line(), error.message()))?;
+        arithmetic::rewrite(&mut body);
+        let body = Body::from(body);
         if let Some(stray) = body.attributes().next() {
             bail!(
                 "{} stands outside any query, command or webhook block",
@@ -212,6 +215,7 @@ fn evaluate<T: DeserializeOwned>(
     variables: impl IntoIterator<Item = (&'static str, String)>,
 ) -> anyhow::Result<T> {
     let mut context = Context::new();
+    arithmetic::declare(&mut context);
     variables
         .into_iter()
         .for_each(|(name, value)| context.declare_var(name, value));
@@ -224,7 +228,10 @@ fn evaluate<T: DeserializeOwned>(
     context.declare_var("env", Value::Object(environment.collect()));
     let value = expression
         .evaluate(&context)
-        .map_err(|error| anyhow!("{}", error.kind()))?;
+        .map_err(|error| match error.kind() {
+            ErrorKind::FuncCall(_, why) => anyhow!("{why}"),
+            kind => anyhow!("{kind}"),
+        })?;
     hcl::from_value(value).map_err(|_| anyhow!("a value has the wrong type"))
 }
 
@@ -253,6 +260,18 @@ mod tests {
     }
 
     #[test]
+    fn arithmetic_keeps_its_meaning() {
+        let text = "query \"q\" {\n max = 1 + 2 * 3 - 8 / 16 - 1\n min = 18446744073709551615 * 2\n \
+                    promql = <<-E\n  a % 0 $${1 % 0} ${(7 - 2) % 3} ${\"b${-1 + 3}\"}\n  E\n}";
+        let query = Analysis::parse(text).unwrap().queries.remove(0);
+        assert_eq!((query.max, query.min), (Some(5.5), Some(2_f64.powi(65))));
+        assert_eq!(
+            query.promql(&Scene::default()).unwrap(),
+            "a % 0 ${1 % 0} 2 b2\n"
+        );
+    }
+
+    #[test]
     fn a_mistake_is_named_before_anything_runs() {
         for (text, cause) in [
             ("", "has no query"),
@@ -261,6 +280,24 @@ mod tests {
             ("query \"a\" { maximum = 1 }", "not maximum"),
             ("command \"a\" { args = [jbo] }", "jbo"),
             ("command \"a\" { args = \"ls -l\" }", "list of strings"),
+            (
+                "command \"a\" { args = [\"a${1 % 0}\"] }",
+                "1 % 0 divides by zero",
+            ),
+            (
+                "query \"a\" {\nmax = 1 / (2 - 2)\npromql = \"up\"\n}",
+                "by zero",
+            ),
+            (
+                "webhook {\nurl = <<E\n%{ if 1 % 0 > 0 }a%{ endif }\nE\n}",
+                "by zero",
+            ),
+            ("webhook { url = 1e308 * 10 }", "too large"),
+            ("webhook { url = \"secret\" + 1 }", "needs a number"),
+            (
+                &format!("a = {}", "[".repeat(100_000)),
+                "more than 100 deep",
+            ),
             ("webhook {\n url = \"secret", "line 2"),
         ] {
             let error = format!("{:#}", Analysis::parse(text).err().unwrap());

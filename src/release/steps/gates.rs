@@ -1,13 +1,14 @@
 //! Running what an analysis file asks for.
 
-use std::process::Stdio;
+mod process;
+
 use std::time::Duration;
 
 use reqwest::header::HeaderMap;
 use serde_json::Value;
 
 use super::analysis::{Command, Query, Scene, Webhook};
-use crate::http::Cause;
+use crate::http::{self, Cause, TlsOptions};
 use crate::judge::Finding;
 use crate::prometheus::Prometheus;
 
@@ -22,7 +23,7 @@ impl Query {
                 let values = series
                     .iter()
                     .flat_map(|series| &series.points)
-                    .map(|&(_, value)| self.weigh(value));
+                    .map(|&(_, value)| self.against_bounds(value));
                 values
                     .max()
                     .unwrap_or_else(|| Finding::Lacking("its result is empty".into()))
@@ -32,7 +33,7 @@ impl Query {
         finding.about(&format!("query {:?}", self.name))
     }
 
-    fn weigh(&self, value: f64) -> Finding {
+    fn against_bounds(&self, value: f64) -> Finding {
         match (self.min, self.max) {
             // What a division by no traffic gives.
             _ if !value.is_finite() => Finding::Lacking(format!("it gives {value}")),
@@ -52,16 +53,13 @@ impl Command {
         let run = async {
             let args = self.args(scene)?;
             let mut command = tokio::process::Command::new(args.first().map_or("", String::as_str));
-            command
-                .args(args.iter().skip(1))
-                .stdin(Stdio::null())
-                .kill_on_drop(true);
+            command.args(args.iter().skip(1));
             command.envs(
                 scene
                     .plain()
                     .map(|(name, value)| (format!("PERCH_{}", name.to_uppercase()), value)),
             );
-            anyhow::Ok(command.output().await?)
+            anyhow::Ok(process::run(&mut command).await?)
         };
         let finding = match tokio::time::timeout(self.timeout, run).await {
             Err(_) => Finding::Lacking(format!(
@@ -69,22 +67,20 @@ impl Command {
                 humantime::format_duration(self.timeout)
             )),
             Ok(Err(error)) => Finding::Lacking(format!("it cannot be run: {error:#}")),
-            Ok(Ok(output)) => {
-                let said = [output.stdout, output.stderr].concat();
-                let said = String::from_utf8_lossy(&said);
-                let last = said
-                    .trim_end()
-                    .lines()
-                    .last()
-                    .map(|line| format!(": {}", line.chars().take(300).collect::<String>()));
-                match output.status.code() {
+            Ok(Ok(exit)) => {
+                let last = exit
+                    .last_line
+                    .map(|line| format!(": {line}"))
+                    .unwrap_or_default();
+                let code = exit.status.code();
+                // It may have started something on purpose, such as a test to ask about later.
+                if matches!(code, Some(0 | NOT_YET)) {
+                    exit.group.leave_running();
+                }
+                match code {
                     Some(0) => Finding::Pass,
-                    Some(NOT_YET) | None => {
-                        Finding::Lacking(format!("it has not decided{}", last.unwrap_or_default()))
-                    }
-                    Some(code) => {
-                        Finding::Fail(format!("it exited with {code}{}", last.unwrap_or_default()))
-                    }
+                    Some(NOT_YET) | None => Finding::Lacking(format!("it has not decided{last}")),
+                    Some(code) => Finding::Fail(format!("it exited with {code}{last}")),
                 }
             }
         };
@@ -99,16 +95,74 @@ impl Webhook {
             .headers
             .iter()
             .map(|(name, value)| anyhow::Ok((name.parse()?, value.parse()?)));
-        let client = reqwest::Client::builder()
-            .redirect(reqwest::redirect::Policy::none())
-            .timeout(Duration::from_secs(5))
-            .build()?;
+        let mut url = self.url.clone();
+        let builder = http::client_builder().timeout(Duration::from_secs(5));
+        let client = TlsOptions::default().apply(builder, &mut url)?.build()?;
         let request = client
-            .post(self.url.clone())
+            .post(url)
             .headers(headers.collect::<anyhow::Result<HeaderMap>>()?)
             .json(event);
         let status = request.send().await.map_err(Cause::from)?.status();
         anyhow::ensure!(status.is_success(), "it answered {status}");
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::io::AsyncReadExt;
+    use tokio::net::unix::pipe;
+
+    use super::super::Analysis;
+    use super::*;
+
+    /// A command that starts a child and then runs `script`, and a pipe that the child holds open.
+    fn with_child(script: &str, timeout: &str) -> (Command, pipe::Receiver, tempfile::TempDir) {
+        let dir = tempfile::tempdir().unwrap();
+        let (fifo, file) = (dir.path().join("fifo"), dir.path().join("analysis.hcl"));
+        let made = std::process::Command::new("mkfifo").arg(&fifo).status();
+        assert!(made.unwrap().success());
+        let held = pipe::OpenOptions::new().open_receiver(&fifo).unwrap();
+        let script = format!("exec 3>$0; sleep 60 & echo >&3; {script}");
+        let args = serde_json::json!(["sh", "-c", script, fifo]);
+        let text = format!("command \"c\" {{\nargs = {args}\ntimeout = \"{timeout}\"\n}}");
+        std::fs::write(&file, text).unwrap();
+        (Analysis::read(&file).unwrap().commands.remove(0), held, dir)
+    }
+
+    async fn assert_child_ends(mut held: pipe::Receiver) {
+        let mut rest = Vec::new();
+        let closed = tokio::time::timeout(Duration::from_secs(20), held.read_to_end(&mut rest));
+        closed.await.expect("the child is still running").unwrap();
+    }
+
+    #[tokio::test]
+    async fn a_command_that_fails_and_leaves_a_child_fails_the_step() {
+        let (command, held, _dir) = with_child("echo broken >&2; echo bye; exit 1", "30s");
+        assert_eq!(
+            command.judge(&Scene::default()).await,
+            Finding::Fail("command \"c\": it exited with 1: broken".into())
+        );
+        assert_child_ends(held).await;
+    }
+
+    #[tokio::test]
+    async fn a_command_that_prints_without_end_times_out_with_its_children() {
+        let (command, held, _dir) = with_child("yes", "2s");
+        assert_eq!(
+            command.judge(&Scene::default()).await,
+            Finding::Lacking("command \"c\": it did not end within 2s".into())
+        );
+        assert_child_ends(held).await;
+    }
+
+    #[tokio::test]
+    async fn a_command_that_is_no_longer_awaited_ends_with_its_children() {
+        let ((command, mut held, _dir), scene) = (with_child("wait", "50s"), Scene::default());
+        tokio::select! {
+            finding = command.judge(&scene) => panic!("{finding:?}"),
+            started = held.read_u8() => assert_eq!(started.unwrap(), b'\n'),
+        }
+        assert_child_ends(held).await;
     }
 }

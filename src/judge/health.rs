@@ -7,9 +7,10 @@ use super::Finding;
 use crate::model::short;
 
 /// Each role's checks run at their own moments, so an outage reaches one before the other.
-const PATIENCE: Duration = Duration::from_secs(3);
+const CHECK_SKEW: Duration = Duration::from_secs(3);
 
-pub(crate) struct Vitals {
+/// One allocation, as it is now.
+pub(crate) struct AllocHealth {
     pub(crate) alloc: String,
     pub(crate) canary: bool,
     pub(crate) restarts: u64,
@@ -18,72 +19,111 @@ pub(crate) struct Vitals {
     pub(crate) passing: Option<bool>,
 }
 
-pub(crate) struct Watch {
-    /// The longest check interval.
-    interval: Duration,
-    /// Each allocation's restarts when it was first seen.
-    baseline: BTreeMap<String, (u64, bool)>,
+/// What has happened to the allocations during one step.
+pub(crate) struct HealthHistory {
+    /// Trouble in both roles within this time is taken to have one cause.
+    window: Duration,
+    allocs: BTreeMap<String, AllocHistory>,
     /// Since when only canaries have been in trouble.
     since: Option<Instant>,
 }
 
-impl Watch {
+struct AllocHistory {
+    restarts: u64,
+    failed: bool,
+    /// When it last restarted or failed in this step.
+    crashed: Option<Instant>,
+    /// Whether promoted instances were in trouble at that time.
+    excused: bool,
+}
+
+impl HealthHistory {
+    /// `interval` is the longest check interval.
     pub(crate) fn new(interval: Duration) -> Self {
         Self {
-            interval,
-            baseline: BTreeMap::new(),
+            window: interval + CHECK_SKEW,
+            allocs: BTreeMap::new(),
             since: None,
         }
     }
 
-    pub(crate) fn look(&mut self, instances: &[Vitals], now: Instant) -> Finding {
-        let mut trouble = |vitals: &Vitals| {
-            let (restarts, failed) = *self
-                .baseline
-                .entry(vitals.alloc.clone())
-                .or_insert((vitals.restarts, vitals.failed));
-            match vitals {
-                Vitals { failed: true, .. } => (!failed).then_some("has failed"),
-                _ if vitals.restarts > restarts => Some("has restarted"),
-                Vitals {
-                    passing: Some(false),
-                    ..
-                } => Some("fails its checks"),
-                _ => None,
+    pub(crate) fn look(&mut self, allocs: &[AllocHealth], now: Instant) -> Finding {
+        allocs.iter().for_each(|alloc| self.record(alloc, now));
+        let (canaries, promoted): (Vec<_>, Vec<_>) = allocs.iter().partition(|alloc| alloc.canary);
+        let harm = canaries.iter().find_map(|canary| self.harm(canary));
+        let Some(harm) = harm else {
+            self.since = None;
+            return self.without_harm(&canaries);
+        };
+        if self.half_are_in_trouble(&promoted, now) {
+            self.since = None;
+            for canary in canaries {
+                if let Some(history) = self.allocs.get_mut(&canary.alloc) {
+                    history.excused = history.crashed.is_some();
+                }
             }
-        };
-        let troubled: Vec<_> = instances
-            .iter()
-            .filter_map(|vitals| Some((vitals, trouble(vitals)?)))
-            .collect();
-        let count = |canary| {
-            instances
-                .iter()
-                .filter(|vitals| vitals.canary == canary && !vitals.failed)
-                .count()
-        };
-        let promoted_too =
-            troubled.iter().filter(|(vitals, _)| !vitals.canary).count() * 2 >= count(false).max(1);
-
-        let Some((canary, what)) = troubled.iter().find(|(vitals, _)| vitals.canary) else {
-            self.since = None;
-            let unlisted = instances
-                .iter()
-                .any(|vitals| vitals.canary && !vitals.failed && vitals.passing.is_none());
-            return match unlisted || count(true) == 0 {
-                true => Finding::Lacking("not every canary is in Consul".into()),
-                false => Finding::Pass,
-            };
-        };
-        let harm = format!("canary {} {what}", short(&canary.alloc));
-        if promoted_too {
-            self.since = None;
             Finding::Lacking(format!("{harm}, and promoted instances are in trouble too"))
-        } else if now >= *self.since.get_or_insert(now) + self.interval + PATIENCE {
+        } else if now >= *self.since.get_or_insert(now) + self.window {
             Finding::Fail(harm)
         } else {
             Finding::Lacking(harm)
         }
+    }
+
+    fn record(&mut self, alloc: &AllocHealth, now: Instant) {
+        let first = AllocHistory {
+            restarts: alloc.restarts,
+            failed: alloc.failed,
+            crashed: None,
+            excused: false,
+        };
+        let history = self.allocs.entry(alloc.alloc.clone()).or_insert(first);
+        if !history.failed && (alloc.failed || alloc.restarts > history.restarts) {
+            (history.crashed, history.excused) = (Some(now), false);
+        }
+        (history.restarts, history.failed) = (alloc.restarts, alloc.failed);
+    }
+
+    fn harm(&self, canary: &AllocHealth) -> Option<String> {
+        let history = &self.allocs[&canary.alloc];
+        let what = match history.crashed.is_some() && !history.excused {
+            true if canary.failed => "has failed",
+            true => "has restarted",
+            false if canary.fails_checks() => "fails its checks",
+            false => return None,
+        };
+        Some(format!("canary {} {what}", short(&canary.alloc)))
+    }
+
+    /// A crash counts only while it is recent, or it would excuse whatever the canaries do later.
+    fn half_are_in_trouble(&self, promoted: &[&AllocHealth], now: Instant) -> bool {
+        let troubled = promoted.iter().filter(|alloc| {
+            let crashed = self.allocs[&alloc.alloc].crashed;
+            alloc.fails_checks() || crashed.is_some_and(|at| now < at + self.window)
+        });
+        let running = promoted.iter().filter(|alloc| !alloc.failed).count();
+        troubled.count() * 2 >= running.max(1)
+    }
+
+    fn without_harm(&self, canaries: &[&AllocHealth]) -> Finding {
+        let running = Vec::from_iter(canaries.iter().filter(|canary| !canary.failed));
+        let mut all = canaries.iter();
+        if let Some(canary) = all.find(|canary| self.allocs[&canary.alloc].excused) {
+            Finding::Lacking(format!(
+                "canary {} crashed while promoted instances were in trouble too",
+                short(&canary.alloc)
+            ))
+        } else if running.is_empty() || running.iter().any(|canary| canary.passing.is_none()) {
+            Finding::Lacking("not every canary is in Consul".into())
+        } else {
+            Finding::Pass
+        }
+    }
+}
+
+impl AllocHealth {
+    fn fails_checks(&self) -> bool {
+        !self.failed && self.passing == Some(false)
     }
 }
 
@@ -91,41 +131,55 @@ impl Watch {
 mod tests {
     use super::*;
 
-    /// The findings for a canary and a promoted instance, each as restarts and health, at once
-    /// and a minute later.
-    fn findings(canary: (u64, bool), promoted: (u64, bool)) -> [Finding; 2] {
-        let both = |states: [(u64, bool); 2]| {
-            let vitals = |canary, (restarts, passing)| Vitals {
+    /// Restarts, and whether the checks pass.
+    type State = (u64, bool);
+    const WELL: State = (4, true);
+    const RESTARTED: State = (5, true);
+    const SICK: State = (4, false);
+
+    /// The findings for a canary and a promoted instance that start well, one look a minute.
+    fn findings<const N: usize>(looks: [[State; 2]; N]) -> [&'static str; N] {
+        let (mut history, mut now) = (HealthHistory::new(Duration::from_secs(10)), Instant::now());
+        let mut look = |[canary, promoted]: [State; 2]| {
+            let alloc = |canary, (restarts, passing)| AllocHealth {
                 alloc: format!("{canary}"),
                 canary,
                 restarts,
                 failed: false,
                 passing: Some(passing),
             };
-            [vitals(true, states[0]), vitals(false, states[1])]
+            now += Duration::from_secs(60);
+            match history.look(&[alloc(true, canary), alloc(false, promoted)], now) {
+                Finding::Pass => "pass",
+                Finding::Lacking(_) => "lacking",
+                Finding::Fail(_) => "fail",
+            }
         };
-        let (mut watch, start) = (Watch::new(Duration::from_secs(10)), Instant::now());
-        assert_eq!(watch.look(&both([(4, true); 2]), start), Finding::Pass);
-        [0, 60].map(|seconds| {
-            watch.look(
-                &both([canary, promoted]),
-                start + Duration::from_secs(seconds),
-            )
-        })
+        assert_eq!(look([WELL, WELL]), "pass");
+        looks.map(look)
     }
 
     #[test]
     fn trouble_is_blamed_on_the_release_only_when_it_spares_the_promoted_instances() {
-        for trouble in [(5, true), (4, false)] {
-            assert!(matches!(
-                findings(trouble, (4, true)),
-                [Finding::Lacking(_), Finding::Fail(_)]
-            ));
-            assert!(matches!(
-                findings(trouble, trouble),
-                [Finding::Lacking(_), Finding::Lacking(_)]
-            ));
-            assert_eq!(findings((4, true), trouble), [Finding::Pass, Finding::Pass]);
+        for trouble in [RESTARTED, SICK] {
+            assert_eq!(findings([[trouble, WELL]; 2]), ["lacking", "fail"]);
+            assert_eq!(findings([[trouble, trouble]; 3]), ["lacking"; 3]);
+            assert_eq!(findings([[WELL, trouble]; 2]), ["pass"; 2]);
+        }
+    }
+
+    #[test]
+    fn an_earlier_restart_of_a_promoted_instance_excuses_nothing() {
+        for trouble in [(6, true), (5, false)] {
+            let later = [trouble, RESTARTED];
+            assert_eq!(
+                findings([[WELL, RESTARTED], later, later]),
+                ["pass", "lacking", "fail"]
+            );
+            assert_eq!(
+                findings([[RESTARTED; 2], later, later]),
+                ["lacking", "lacking", "fail"]
+            );
         }
     }
 }

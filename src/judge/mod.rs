@@ -5,11 +5,12 @@ mod health;
 mod sample;
 #[cfg(test)]
 mod simulation;
+mod span;
 
 use std::time::Duration;
 
 pub(crate) use comparison::Comparison;
-pub(crate) use health::{Vitals, Watch};
+pub(crate) use health::{AllocHealth, HealthHistory};
 pub(crate) use sample::Sample;
 
 /// Ordered from best to worst.

@@ -1,4 +1,4 @@
-//! Whole rollouts of 5, 25 and 50%, with 1,000 canary requests a step, looked at 20 times a step.
+//! Whole releases in steps, with 1,000 canary requests a step, looked at 20 times a step.
 
 use std::time::Duration;
 
@@ -8,6 +8,10 @@ use super::{Comparison, Finding, Sample, Timing, is_final};
 
 const RUNS: u64 = 1000;
 const LOOKS: u64 = 20;
+const TIMING: Timing = Timing {
+    step: Duration::from_secs(LOOKS),
+    hold: Duration::from_secs(LOOKS),
+};
 
 #[derive(Clone, Copy)]
 struct Version {
@@ -47,84 +51,132 @@ fn sample(random: &mut Rng, version: Version, requests: u64) -> Sample {
     }
 }
 
-/// How many seeded rollouts are rolled back, and how many end inconclusive. With `outage`, both
-/// roles fail a third of their requests, ten times slower, for a quarter of each step.
-fn rollouts(canary: Version, outage: bool) -> (usize, usize) {
-    let timing = Timing {
-        step: Duration::from_secs(LOOKS),
-        hold: Duration::from_secs(LOOKS),
-    };
-    let rollout = |seed| {
-        let mut random = Rng::with_seed(seed);
-        let step = |percent: u64| {
-            let mut comparison = Comparison::default();
-            let mut look = |look| {
-                let hit = outage && (5..10).contains(&look);
-                let mut of = |version: Version, requests| {
-                    let version = if hit {
-                        Version {
-                            error_rate: 0.33,
-                            slowness: 10.0 * version.slowness,
-                        }
-                    } else {
-                        version
-                    };
-                    sample(&mut random, version, requests)
-                };
-                comparison.add(
-                    &of(canary, 1000 / LOOKS),
-                    &of(GOOD, 1000 / LOOKS * (100 - percent) / percent),
-                );
-                Some(comparison.finding(100))
-                    .filter(|finding| is_final(finding, Duration::from_secs(look), timing))
+#[derive(Clone, Copy)]
+struct Scenario {
+    shares: &'static [u64],
+    /// What the canaries turn into.
+    canary: Version,
+    /// The share and the look from which they are like that. Before, they are `GOOD`.
+    from: (u64, u64),
+    /// Both roles fail a third of their requests, ten times slower, for a quarter of each step.
+    outage: bool,
+}
+
+const SAME: Scenario = Scenario {
+    shares: &[5, 25, 50],
+    canary: GOOD,
+    from: (0, 0),
+    outage: false,
+};
+const TO_100: Scenario = Scenario {
+    shares: &[10, 50, 100],
+    from: (100, 0),
+    ..SAME
+};
+/// The last quarter of the last step.
+const LATE: Scenario = Scenario {
+    from: (50, 16),
+    ..SAME
+};
+
+impl Scenario {
+    fn failing(mut self, error_rate: f64) -> Self {
+        self.canary.error_rate = error_rate;
+        self
+    }
+
+    fn slower(mut self, slowness: f64) -> Self {
+        self.canary.slowness = slowness;
+        self
+    }
+
+    /// How many seeded releases are rolled back, and how many end inconclusive.
+    fn endings(self) -> (usize, usize) {
+        let endings = Vec::from_iter((0..RUNS).filter_map(|seed| self.release(seed)));
+        let failed = endings
+            .iter()
+            .filter(|finding| matches!(finding, Finding::Fail(_)))
+            .count();
+        (failed, endings.len() - failed)
+    }
+
+    /// The finding of the first step that does not pass.
+    fn release(self, seed: u64) -> Option<Finding> {
+        let (mut random, mut earlier) = (Rng::with_seed(seed), Sample::default());
+        let mut findings = self.shares.iter().map(|&share| {
+            let mut comparison = match share {
+                100 => Comparison::against(earlier.clone()),
+                _ => Comparison::default(),
             };
-            (1..).find_map(&mut look).unwrap()
+            let finding = (1..).find_map(|look| {
+                let [canary, stable] = self.interval(&mut random, share, look);
+                comparison.add(&canary, &stable);
+                let elapsed = Duration::from_secs(look);
+                Some(comparison.finding(100)).filter(|finding| is_final(finding, elapsed, TIMING))
+            });
+            earlier.add(&comparison.stable);
+            finding.unwrap()
+        });
+        findings.find(|finding| *finding != Finding::Pass)
+    }
+
+    fn interval(self, random: &mut Rng, share: u64, look: u64) -> [Sample; 2] {
+        let canary = if (share, look) >= self.from {
+            self.canary
+        } else {
+            GOOD
         };
-        [5, 25, 50]
-            .into_iter()
-            .map(step)
-            .find(|finding| *finding != Finding::Pass)
-    };
-    let endings: Vec<_> = (0..RUNS).filter_map(rollout).collect();
-    let failed = endings
-        .iter()
-        .filter(|finding| matches!(finding, Finding::Fail(_)))
-        .count();
-    (failed, endings.len() - failed)
+        let requests = 1000 / LOOKS;
+        let roles = [(canary, requests), (GOOD, requests * (100 - share) / share)];
+        roles.map(|(mut version, requests)| {
+            if self.outage && (5..10).contains(&look) {
+                version.error_rate = 0.33;
+                version.slowness *= 10.0;
+            }
+            sample(random, version, requests)
+        })
+    }
 }
 
 // These are the figures in the manual.
 
 #[test]
 fn equal_versions_are_rarely_rolled_back() {
-    assert_eq!(rollouts(GOOD, false), (1, 1));
+    assert_eq!(SAME.endings(), (1, 1));
 }
 
 #[test]
 fn an_outage_that_hits_both_is_not_blamed_on_the_release() {
-    assert_eq!(rollouts(GOOD, true), (1, 0));
+    assert_eq!(
+        Scenario {
+            outage: true,
+            ..SAME
+        }
+        .endings(),
+        (1, 0)
+    );
 }
 
 #[test]
 fn more_errors_and_a_slowdown_are_caught() {
+    let endings = [SAME.failing(0.05), SAME.slower(5.0)].map(Scenario::endings);
+    assert_eq!(endings, [(1000, 0); 2]);
+}
+
+#[test]
+fn harm_that_starts_late_in_the_last_step_is_caught() {
+    let scenarios = [LATE.slower(4.0), LATE.failing(0.2), LATE.failing(0.05)];
     assert_eq!(
-        rollouts(
-            Version {
-                error_rate: 0.05,
-                ..GOOD
-            },
-            false
-        ),
-        (1000, 0)
+        scenarios.map(Scenario::endings),
+        [(999, 1), (999, 1), (556, 1)]
     );
+}
+
+#[test]
+fn a_step_at_100_percent_is_judged_by_the_earlier_steps() {
+    let scenarios = [TO_100, TO_100.failing(0.05), TO_100.slower(4.0)];
     assert_eq!(
-        rollouts(
-            Version {
-                slowness: 5.0,
-                ..GOOD
-            },
-            false
-        ),
-        (1000, 0)
+        scenarios.map(Scenario::endings),
+        [(2, 0), (1000, 0), (1000, 0)]
     );
 }

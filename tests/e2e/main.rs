@@ -8,6 +8,7 @@ mod changing_routes;
 mod check_state;
 mod deploying;
 mod entries;
+mod evidence;
 mod failing;
 mod faults;
 mod handoff;

@@ -10,9 +10,9 @@ use super::Steps;
 use super::analysis::Scene;
 use super::probe::Prober;
 use super::scrapes::Scrapes;
-use crate::judge::{Comparison, Finding, Sample, Vitals, Watch};
+use crate::judge::{AllocHealth, Comparison, Finding, HealthHistory, Sample};
 use crate::model::{Instance, Job, Placement, Role, Share, host_port};
-use crate::routing::{Catalog, Pool, Routers};
+use crate::routing::{Catalog, Meters, Pool, RouterKind, Routers, Witness};
 
 /// One line of a step's table.
 #[derive(Clone, Serialize)]
@@ -44,16 +44,19 @@ pub(super) struct Evidence<'a> {
     steps: &'a Steps,
     job: &'a Job,
     judged: Vec<String>,
-    watch: Watch,
+    health: HealthHistory,
     /// By stable name. Each service is compared by itself, so that a busy one hides no other.
-    services: BTreeMap<String, Service<'a>>,
+    services: BTreeMap<String, Sources<'a>>,
 }
 
-struct Service<'a> {
+/// What one service is compared by.
+struct Sources<'a> {
     probes: Option<(Prober<'a>, Comparison)>,
     scrapes: Option<(Scrapes, Comparison)>,
     /// The promoted instances' requests in the earlier steps, by Traefik's metrics.
     earlier: Sample,
+    /// At 100% with no earlier step in this run, until Prometheus has told what came before.
+    needs_history: bool,
 }
 
 impl<'a> Evidence<'a> {
@@ -63,7 +66,7 @@ impl<'a> Evidence<'a> {
             steps,
             job,
             judged: judged.to_vec(),
-            watch: Watch::new(longest_check_interval(job)),
+            health: HealthHistory::new(longest_check_interval(job)),
             services: BTreeMap::new(),
         }
     }
@@ -71,9 +74,7 @@ impl<'a> Evidence<'a> {
     /// What to tell the user before the first step, if `--prometheus` misses any service.
     pub(super) fn warning(&self, catalog: &Catalog, routers: &Routers) -> Option<String> {
         let pools = self.pools(catalog);
-        let unmetered = pools
-            .iter()
-            .filter(|pool| routers.meters(pool).stable.is_empty());
+        let unmetered = pools.iter().filter(|pool| meters(routers, pool).is_none());
         let names = Vec::from_iter(unmetered.map(|pool| pool.name));
         let consequence = match names.len() == pools.len() {
             true => "Traefik's metrics judge nothing in this release",
@@ -99,21 +100,22 @@ impl<'a> Evidence<'a> {
                     earlier.add(&comparison.stable);
                 }
             }
-            let meters = routers.meters(&pool);
-            let metered = self.reads_metrics() && share != Share::NONE && !meters.stable.is_empty();
+            let meters =
+                meters(routers, &pool).filter(|_| self.reads_metrics() && share != Share::NONE);
             let comparison = match share {
                 Share::ALL => Comparison::against(earlier.clone()),
                 _ => Comparison::default(),
             };
             let probe = self.steps.probe.as_ref();
-            let service = Service {
+            let service = Sources {
                 probes: probe.map(|probe| (Prober::new(probe), Comparison::default())),
-                scrapes: metered.then(|| (Scrapes::new(meters), comparison)),
+                scrapes: meters.map(|meters| (Scrapes::new(meters), comparison)),
+                needs_history: share == Share::ALL && earlier.requests == 0,
                 earlier,
             };
             self.services.insert(pool.name.to_owned(), service);
         }
-        self.watch = Watch::new(longest_check_interval(self.job));
+        self.health = HealthHistory::new(longest_check_interval(self.job));
     }
 
     fn reads_metrics(&self) -> bool {
@@ -142,25 +144,28 @@ impl<'a> Evidence<'a> {
             (placed.is_live() || placed.failed)
                 && (!placed.canary || placed.version == self.job.version)
         };
-        let vitals = placements.iter().filter(relevant).map(|placed| Vitals {
-            alloc: placed.id.clone(),
-            canary: placed.canary,
-            restarts: placed.restarts(),
-            failed: placed.failed,
-            passing: passing
-                .get(&placed.id)
-                .copied()
-                .or((!expected(placed)).then_some(true)),
-        });
-        self.watch
-            .look(&Vec::from_iter(vitals), Instant::now())
+        let allocs = placements
+            .iter()
+            .filter(relevant)
+            .map(|placed| AllocHealth {
+                alloc: placed.id.clone(),
+                canary: placed.canary,
+                restarts: placed.restarts(),
+                failed: placed.failed,
+                passing: passing
+                    .get(&placed.id)
+                    .copied()
+                    .or((!expected(placed)).then_some(true)),
+            });
+        self.health
+            .look(&Vec::from_iter(allocs), Instant::now())
             .about("health")
     }
 
     /// Adds what has happened since the last look. With probes, this takes a second.
     pub(super) async fn compare(&mut self, catalog: &Catalog) -> Finding {
         let (steps, pools) = (self.steps, Pool::all(catalog));
-        let look = async |(name, service): (&String, &mut Service<'_>)| {
+        let look = async |(name, service): (&String, &mut Sources<'_>)| {
             let probes = async {
                 let (prober, comparison) = service.probes.as_mut()?;
                 let canaries = pools
@@ -177,15 +182,23 @@ impl<'a> Evidence<'a> {
                     .sample([&Vec::from_iter(canaries), &Vec::from_iter(promoted)])
                     .await;
                 Some(
-                    absorb(comparison, sampled.map(|interval| vec![interval]), steps)
+                    add_and_judge(comparison, sampled.map(|interval| vec![interval]), steps)
                         .about(&format!("probes of {name}")),
                 )
             };
             let scrapes = async {
                 let (scrapes, comparison) = service.scrapes.as_mut()?;
-                let intervals = scrapes.intervals(steps.prometheus.as_ref()?).await;
+                let prometheus = steps.prometheus.as_ref()?;
+                let intervals = async {
+                    if service.needs_history {
+                        *comparison = Comparison::against(scrapes.history(prometheus).await?);
+                        service.needs_history = false;
+                    }
+                    scrapes.intervals(prometheus).await
+                };
+                let intervals = intervals.await;
                 Some(
-                    absorb(comparison, intervals.map_err(Into::into), steps)
+                    add_and_judge(comparison, intervals.map_err(Into::into), steps)
                         .about(&format!("Traefik's metrics of {name}")),
                 )
             };
@@ -201,7 +214,7 @@ impl<'a> Evidence<'a> {
     }
 
     pub(super) fn measures(&self) -> Vec<Measure> {
-        let of_service = |(name, service): (&String, &Service)| {
+        let of_service = |(name, service): (&String, &Sources)| {
             let probes = service
                 .probes
                 .as_ref()
@@ -222,13 +235,26 @@ impl<'a> Evidence<'a> {
     }
 }
 
+/// `None` if Traefik counts none of the pool's requests.
+fn meters(routers: &Routers, pool: &Pool) -> Option<Meters> {
+    // Traefik may give a default service to an entry whose users all come through Fabio. An entry
+    // with no route in its tags has its router elsewhere in Traefik.
+    let routes = routers.read(pool, &Witness::default()).routes;
+    let elsewhere = !routes.is_empty()
+        && routes
+            .iter()
+            .all(|route| route.router != RouterKind::Traefik);
+    Some(routers.meters(pool)).filter(|meters| !elsewhere && !meters.stable.is_empty())
+}
+
 fn longest_check_interval(job: &Job) -> Duration {
     let services = job.groups.iter().flat_map(|group| group.perch_services());
     let checks = services.flat_map(|service| &service.checks);
     checks.map(|check| check.interval).max().unwrap_or_default()
 }
 
-fn absorb(
+/// A source that cannot be read keeps a step from passing, and hides no harm that was seen.
+fn add_and_judge(
     comparison: &mut Comparison,
     intervals: anyhow::Result<Vec<[Sample; 2]>>,
     steps: &Steps,

@@ -14,6 +14,8 @@ use crate::routing::Meters;
 const METRIC: &str = "traefik_service_request_duration_seconds_";
 /// Labels that tell series of one Traefik apart. The others tell which Traefik it is.
 const OWN_LABELS: [&str; 6] = ["__name__", "service", "code", "method", "protocol", "le"];
+/// How far back to look for requests to compare with, when no earlier step has any.
+const HISTORY: Duration = Duration::from_secs(600);
 
 type Labels = BTreeMap<String, String>;
 type Scrape = BTreeMap<Labels, f64>;
@@ -50,13 +52,30 @@ impl Scrapes {
         };
         // A scrape is stored under the time at which it began, up to its timeout earlier.
         let range = answered.elapsed().as_secs() + 15;
-        let services = any_of(&[&self.meters.canary[..], &self.meters.stable].concat());
-        let query = format!(
-            r#"{{__name__=~"{METRIC}(bucket|sum|count)",service=~"{services}",protocol!="websocket",protocol!="sse"}}[{range}s]"#
+        let query = counters(
+            &[&self.meters.canary[..], &self.meters.stable].concat(),
+            range,
         );
         let series = prometheus.query(&query).await?;
         self.began = Some((began, Instant::now()));
         Ok(self.absorb(series, began))
+    }
+
+    /// The promoted instances' requests in the time before now.
+    pub(super) async fn history(&self, prometheus: &Prometheus) -> Result<Sample, Error> {
+        let stable = self.meters.stable.clone();
+        let series = prometheus
+            .query(&counters(&stable, HISTORY.as_secs()))
+            .await?;
+        let mut past = Self::new(Meters {
+            stable,
+            ..Meters::default()
+        });
+        let mut total = Sample::default();
+        for [_, stable] in past.absorb(series, 0) {
+            total.add(&stable);
+        }
+        Ok(total)
     }
 
     fn absorb(&mut self, series: Vec<Series>, began: u64) -> Vec<[Sample; 2]> {
@@ -92,6 +111,14 @@ impl Scrapes {
         }
         intervals
     }
+}
+
+/// The query for every scrape of `services` in the last `seconds`.
+fn counters(services: &[String], seconds: u64) -> String {
+    let services = any_of(services);
+    format!(
+        r#"{{__name__=~"{METRIC}(bucket|sum|count)",service=~"{services}",protocol!="websocket",protocol!="sse"}}[{seconds}s]"#
+    )
 }
 
 /// `None` if a counter was reset in between.

@@ -2,6 +2,7 @@
 
 mod limits;
 mod names;
+mod syntax;
 mod text;
 mod variables;
 
@@ -15,6 +16,7 @@ use serde_json::Value;
 
 use crate::nomad::{JobBody, Nomad};
 pub(crate) use limits::{check_hcl, parse_json};
+pub(crate) use syntax::parse_hcl;
 pub(crate) use text::TextFile;
 pub(crate) use variables::Inputs;
 

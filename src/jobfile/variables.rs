@@ -9,7 +9,7 @@ use hcl_edit::expr::Expression;
 use hcl_edit::structure::{Block, Body};
 use serde_json::Value;
 
-use super::{check_hcl, parse_json, read_text};
+use super::{check_hcl, parse_hcl, parse_json, read_text};
 
 /// Later fields win over earlier ones.
 #[derive(Default)]
@@ -117,11 +117,7 @@ fn read(path: &Path) -> anyhow::Result<Vec<(String, String)>> {
             .map(|(name, value)| (name, literal(&value)))
             .collect());
     }
-    check_hcl(&text)?;
-    // The parser's own message quotes the line, which may hold a secret.
-    let body = format!("{text}\n").parse::<Body>().map_err(|error| {
-        anyhow::anyhow!("line {}: {}", error.location().line(), error.message())
-    })?;
+    let body = parse_hcl(&text)?;
     if let Some(block) = body.blocks().next() {
         bail!(
             "it has a block, {:?}, where only lines like name = value belong",

@@ -10,7 +10,7 @@ use hcl::eval::{Context, ErrorKind, Evaluate};
 use hcl::{Block, Body, Expression, Value};
 use serde::de::DeserializeOwned;
 
-use crate::jobfile::{check_hcl, read_text};
+use crate::jobfile::{parse_hcl, read_text};
 use crate::prometheus;
 
 #[derive(Default)]
@@ -103,11 +103,7 @@ impl Analysis {
     }
 
     fn parse(text: &str) -> anyhow::Result<Self> {
-        check_hcl(text)?;
-        let mut body = format!("{text}\n")
-            .parse::<hcl_edit::structure::Body>()
-            // The parser's own message quotes the line, which may hold a webhook's secret.
-            .map_err(|error| anyhow!("line {}: {}", error.location().line(), error.message()))?;
+        let mut body = parse_hcl(text)?;
         arithmetic::rewrite(&mut body);
         let body = Body::from(body);
         if let Some(stray) = body.attributes().next() {

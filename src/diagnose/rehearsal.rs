@@ -74,7 +74,12 @@ pub(super) fn rehearse(
                     .filter(|peer| peer.owner().is_none());
                 let all = rehearsal.catalog.values().flatten().chain(strangers);
                 let peers = all.filter(|peer| peer.name.eq_ignore_ascii_case(name));
-                Answer::Peers(peers.cloned().collect())
+                let mut peers: Vec<_> = peers.cloned().collect();
+                let is_it = |other: &String| other.eq_ignore_ascii_case(name);
+                if peers.is_empty() && names.keys().any(is_it) && !live.keys().any(is_it) {
+                    peers.push(unread());
+                }
+                Answer::Peers(peers)
             }
             _ => Answer::SourceChecks(Vec::new()),
         };
@@ -97,7 +102,7 @@ pub(super) fn rehearse(
                 .absences
                 .values()
                 .any(|why| matches!(why, Absence::Refused(cause) if *cause == problem.cause));
-            let list = if refused {
+            let list = if refused || plan.faults.contains(&problem) {
                 &mut rehearsal.refusals
             } else {
                 &mut rehearsal.remarks
@@ -142,6 +147,15 @@ pub(super) fn rehearse(
         .entries
         .retain(|entry| entry.role == Role::Stable || group.canaries > 0);
     rehearsal
+}
+
+/// Stands for the instances of a name that was not read. It is neither a canary nor a stranger.
+fn unread() -> Instance {
+    Instance {
+        id: "perch-unread".into(),
+        meta: [("perch-format".into(), String::new())].into(),
+        ..Instance::default()
+    }
 }
 
 fn stand_in(job: &JobRef, group: &Group, canary: bool) -> Allocation {

@@ -154,6 +154,9 @@ impl Registration {
     /// Marks an entry that follows Nomad because nothing accepts TCP on its port.
     pub(crate) const UNPROBED_KEY: &str = "perch-unprobed";
 
+    /// Ends the ID of a check whose origin is [`Origin::Interim`].
+    pub(crate) const INTERIM: &str = "-next";
+
     /// Check IDs go by position. Consul keeps the state of an ID that it knows, so editing a
     /// check in place does not turn every instance critical at once.
     pub(crate) fn check_id(entry_id: &str, position: usize) -> String {
@@ -167,6 +170,7 @@ impl Registration {
             let id = Self::check_id(&self.id, position);
             match check.origin {
                 Origin::StandIn => (id + "-nomad", check),
+                Origin::Interim => (id + Self::INTERIM, check),
                 Origin::Declared | Origin::Guess => (id, check),
             }
         })
@@ -219,6 +223,9 @@ pub(crate) enum Origin {
     Guess,
     /// It follows Nomad in place of a probe that perch cannot make.
     StandIn,
+    /// It has an ID of its own for one write. Consul 1.7 goes on running a check's old probe when
+    /// the type changes under one ID, and stops it only when the ID goes.
+    Interim,
 }
 
 impl Check {

@@ -69,8 +69,15 @@ impl ServiceSpec {
 
     /// perch's name for its promoted instances, if that can be told without an allocation.
     pub(crate) fn stable_name(&self) -> Option<String> {
-        let settings = Settings::parse(&self.meta, |text| Ok(text.to_owned())).ok()?;
-        let name = settings.names(&self.name, self.provider).ok()?.stable?;
+        let (settings, _) = Settings::read(&self.meta, |text| Ok(text.to_owned()));
+        let name = settings.stable_name(&self.name, self.provider).ok()??;
+        Settings::opted_in(&self.meta).then(|| name.to_string())
+    }
+
+    /// The same for its canaries.
+    pub(crate) fn canary_name(&self) -> Option<String> {
+        let (settings, _) = Settings::read(&self.meta, |text| Ok(text.to_owned()));
+        let name = settings.canary_name(&self.name, self.provider).ok()??;
         Settings::opted_in(&self.meta).then(|| name.to_string())
     }
 

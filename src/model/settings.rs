@@ -17,7 +17,8 @@ pub(crate) struct BadSetting(pub(crate) String);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Settings {
-    name: Option<ServiceName>,
+    /// An unusable name has no default: callers and routes would not look for it there.
+    name: Option<Result<ServiceName, BadSetting>>,
     canary_name: Option<ServiceName>,
     pub(crate) instances: Instances,
     pub(crate) grace: Duration,
@@ -46,11 +47,21 @@ impl Settings {
         key == "perch" || key.starts_with("perch_")
     }
 
-    /// Reads the settings of a service that opted in. `expand` interpolates a value.
+    /// Like `read`, but fails at the first fault.
     pub(crate) fn parse(
         meta: &Meta,
         expand: impl Fn(&str) -> Result<String, BadSetting>,
     ) -> Result<Self, BadSetting> {
+        let (settings, faults) = Self::read(meta, expand);
+        faults.into_iter().next().map_or(Ok(settings), Err)
+    }
+
+    /// Reads the settings of a service that opted in, and what is wrong with them. A bad one keeps
+    /// its default. `expand` interpolates a value.
+    pub(crate) fn read(
+        meta: &Meta,
+        expand: impl Fn(&str) -> Result<String, BadSetting>,
+    ) -> (Self, Vec<BadSetting>) {
         let mut settings = Self {
             name: None,
             canary_name: None,
@@ -59,71 +70,103 @@ impl Settings {
             share: Share::default(),
             preview_header: None,
         };
-        let mut seen = BTreeSet::new();
+        let (mut seen, mut faults) = (BTreeSet::new(), Vec::new());
         for (key, raw) in meta.iter().filter(|(key, _)| Self::is_key(key)) {
             let key = normal(key);
-            let bad = |cause: String| BadSetting(format!("{key}: {cause}"));
             if !seen.insert(key.clone()) {
-                return Err(bad("is set twice, in different spellings".into()));
+                let twice = format!("{key}: is set twice, in different spellings");
+                faults.push(BadSetting(twice));
+                continue;
             }
-            let value = expand(raw).map_err(|cause| bad(cause.0))?;
-            let value = value.trim();
-            match key.as_str() {
-                "perch" if switch(raw).is_some() => {}
-                "perch" => return Err(bad(format!("{raw:?} is neither \"true\" nor \"false\""))),
-                "perch_name" => settings.name = Some(ServiceName::new(value, &key)?),
-                "perch_canary_name" => settings.canary_name = Some(ServiceName::new(value, &key)?),
-                "perch_instances" => settings.instances = value.parse().map_err(bad)?,
-                "perch_grace" => settings.grace = grace(value).map_err(bad)?,
-                "perch_share" => settings.share = value.parse().map_err(bad)?,
-                "perch_preview_header" => {
-                    settings.preview_header = Some(value.parse().map_err(bad)?)
+            let set = expand(raw)
+                .map_err(|cause| BadSetting(format!("{key}: {cause}")))
+                .and_then(|value| settings.set(&key, raw, value.trim()));
+            if let Err(fault) = set {
+                if key == "perch_name" {
+                    settings.name = Some(Err(fault.clone()));
                 }
-                _ => {
-                    return Err(bad(format!(
-                        "there is no such setting; the settings are {KEYS}"
-                    )));
-                }
+                faults.push(fault);
             }
         }
-        Ok(settings)
+        (settings, faults)
+    }
+
+    fn set(&mut self, key: &str, raw: &str, value: &str) -> Result<(), BadSetting> {
+        let bad = |cause: String| BadSetting(format!("{key}: {cause}"));
+        match key {
+            "perch" if switch(raw).is_some() => {}
+            "perch" => return Err(bad(format!("{raw:?} is neither \"true\" nor \"false\""))),
+            "perch_name" => self.name = Some(Ok(ServiceName::new(value, key)?)),
+            "perch_canary_name" => self.canary_name = Some(ServiceName::new(value, key)?),
+            "perch_instances" => self.instances = value.parse().map_err(bad)?,
+            "perch_grace" => self.grace = grace(value).map_err(bad)?,
+            "perch_share" => self.share = value.parse().map_err(bad)?,
+            "perch_preview_header" => self.preview_header = Some(value.parse().map_err(bad)?),
+            _ => {
+                return Err(bad(format!(
+                    "there is no such setting; the settings are {KEYS}"
+                )));
+            }
+        }
+        Ok(())
     }
 
     /// The Consul names for a service that Nomad registers as `source`.
     pub(crate) fn names(&self, source: &str, provider: Provider) -> Result<Names, BadSetting> {
-        let name = match (&self.name, provider) {
-            (Some(name), _) => name.clone(),
-            (None, Provider::Nomad) => ServiceName::new(source, "perch_name")?,
-            (None, Provider::Consul) => {
-                ServiceName::new(&format!("{source}-stable"), "perch_name")?
+        Ok(Names {
+            stable: self.stable_name(source, provider)?,
+            canary: self.canary_name(source, provider)?,
+        })
+    }
+
+    pub(crate) fn stable_name(
+        &self,
+        source: &str,
+        provider: Provider,
+    ) -> Result<Option<ServiceName>, BadSetting> {
+        let registered = self.instances.include(Role::Stable);
+        registered.then(|| self.name(source, provider)).transpose()
+    }
+
+    pub(crate) fn canary_name(
+        &self,
+        source: &str,
+        provider: Provider,
+    ) -> Result<Option<ServiceName>, BadSetting> {
+        let name = self.name(source, provider);
+        let canary = match (self.instances, &self.canary_name) {
+            (Instances::Promoted, _) => return Ok(None),
+            (Instances::All, _) => return name.map(Some),
+            (Instances::Canary, _) => name.clone()?,
+            (Instances::Separate, Some(canary)) => canary.clone(),
+            (Instances::Separate, None) => {
+                ServiceName::new(&format!("{source}-canary"), "perch_canary_name")?
             }
         };
-        let (stable, canary) = match self.instances {
-            Instances::Promoted => (Some(name), None),
-            Instances::Canary => (None, Some(name)),
-            Instances::All => (Some(name.clone()), Some(name)),
-            Instances::Separate => {
-                let canary = match &self.canary_name {
-                    Some(canary) => canary.clone(),
-                    None => ServiceName::new(&format!("{source}-canary"), "perch_canary_name")?,
-                };
-                if canary.is(name.as_str()) {
-                    return Err(BadSetting(format!(
-                        "promoted instances and canaries would both be named \"{name}\"; \
-                         choose two names, or set perch_instances = \"all\""
-                    )));
-                }
-                (Some(name), Some(canary))
-            }
-        };
-        let shares_source = canary.as_ref().is_some_and(|canary| canary.is(source));
-        if shares_source && provider == Provider::Consul && self.instances != Instances::All {
+        if let Ok(name) = name
+            && self.instances == Instances::Separate
+            && canary.is(name.as_str())
+        {
+            return Err(BadSetting(format!(
+                "promoted instances and canaries would both be named \"{name}\"; choose two \
+                 names, or set perch_instances = \"all\""
+            )));
+        }
+        if provider == Provider::Consul && canary.is(source) {
             return Err(BadSetting(format!(
                 "canaries would be named {source:?}, where Nomad registers every instance; choose \
                  another name"
             )));
         }
-        Ok(Names { stable, canary })
+        Ok(Some(canary))
+    }
+
+    fn name(&self, source: &str, provider: Provider) -> Result<ServiceName, BadSetting> {
+        match (&self.name, provider) {
+            (Some(name), _) => name.clone(),
+            (None, Provider::Nomad) => ServiceName::new(source, "perch_name"),
+            (None, Provider::Consul) => ServiceName::new(&format!("{source}-stable"), "perch_name"),
+        }
     }
 }
 

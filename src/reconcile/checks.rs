@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use url::Url;
 
-use super::Fact;
+use super::{Fact, limits};
 use crate::model::{
     AddressMode, BadSetting, Check, CheckSpec, Connect, Origin, Probe, Provider, Source, Tls,
     Variables, host_port,
@@ -12,13 +12,17 @@ use crate::model::{
 
 const DEFAULT_INTERVAL: Duration = Duration::from_secs(2);
 
-/// Unknown while a check needs an address that the allocation has not reported yet.
-pub(super) fn build(vars: Variables, source: &Source) -> Result<Fact<Vec<Check>>, BadSetting> {
+/// Unknown while a check needs an address that the allocation has not reported yet. What cannot be
+/// probed follows Nomad instead, and is added to `faults`.
+pub(super) fn build(
+    vars: Variables,
+    source: &Source,
+    faults: &mut Vec<BadSetting>,
+) -> Fact<Vec<Check>> {
     let mut checks = Vec::new();
-    for spec in &vars.service.checks {
-        let named = |BadSetting(cause)| BadSetting(format!("check {:?}: {cause}", spec.name));
-        let Fact::Known(check) = convert(vars, source, spec).map_err(named)? else {
-            return Ok(Fact::Unknown);
+    for spec in vars.service.checks.iter().take(limits::CHECKS) {
+        let Fact::Known(check) = convert(vars, source, spec, faults) else {
+            return Fact::Unknown;
         };
         checks.push(check);
     }
@@ -27,9 +31,9 @@ pub(super) fn build(vars: Variables, source: &Source) -> Result<Fact<Vec<Check>>
     // passing. Either would keep a dead instance in service while perch is down.
     if checks
         .iter()
-        .any(|check| !matches!(check.probe, Probe::Alias(_)))
+        .any(|check| !matches!(check.probe, Probe::Alias(_) | Probe::Vouched))
     {
-        return Ok(Fact::Known(checks));
+        return Fact::Known(checks);
     }
     let tcp = |name, target| Check::new(name, Probe::Tcp(target), DEFAULT_INTERVAL);
     match &vars.service.connect {
@@ -43,16 +47,22 @@ pub(super) fn build(vars: Variables, source: &Source) -> Result<Fact<Vec<Check>>
         _ if source.port == 0 => follow_nomad(vars, source, &mut checks),
         _ => {
             let target = match advertised(vars, source) {
-                Some(host) => host_port(host, source.port),
-                None => on_host(vars, source, &own_label(vars)?)?,
+                Some(host) => Ok(host_port(host, source.port)),
+                None => own_label(vars).and_then(|label| on_host(vars, source, &label)),
             };
-            checks.push(Check {
-                origin: Origin::Guess,
-                ..tcp("listening", target)
-            });
+            match target {
+                Ok(target) => checks.push(Check {
+                    origin: Origin::Guess,
+                    ..tcp("listening", target)
+                }),
+                Err(fault) => {
+                    faults.push(fault);
+                    follow_nomad(vars, source, &mut checks);
+                }
+            }
         }
     }
-    Ok(Fact::Known(checks))
+    Fact::Known(checks)
 }
 
 /// Makes `checks`, which hold aliases or nothing, say what Nomad says.
@@ -83,17 +93,25 @@ fn is_reachable(vars: Variables, source: &Source) -> bool {
             ))
 }
 
-fn convert(vars: Variables, source: &Source, spec: &CheckSpec) -> Result<Fact<Check>, BadSetting> {
+fn convert(
+    vars: Variables,
+    source: &Source,
+    spec: &CheckSpec,
+    faults: &mut Vec<BadSetting>,
+) -> Fact<Check> {
     let (probe, origin) = match copy(vars, source, spec) {
         Ok(Fact::Known(probe)) => (probe, Origin::Declared),
-        Ok(Fact::Unknown) => return Ok(Fact::Unknown),
+        Ok(Fact::Unknown) => return Fact::Unknown,
         // Consul runs the check for Nomad already, with all that perch cannot see filled in.
         Err(_) if vars.service.provider == Provider::Consul => {
             (Probe::Alias(source.id.clone()), Origin::StandIn)
         }
-        Err(bad) => return Err(bad),
+        Err(cause) => {
+            faults.push(BadSetting(format!("check {:?}: {cause}", spec.name)));
+            (Probe::Vouched, Origin::StandIn)
+        }
     };
-    Ok(Fact::Known(Check {
+    Fact::Known(Check {
         origin,
         timeout: spec.timeout,
         success_before_passing: spec.success_before_passing,
@@ -108,7 +126,7 @@ fn convert(vars: Variables, source: &Source, spec: &CheckSpec) -> Result<Fact<Ch
             probe,
             spec.interval,
         )
-    }))
+    })
 }
 
 fn copy(vars: Variables, source: &Source, spec: &CheckSpec) -> Result<Fact<Probe>, BadSetting> {

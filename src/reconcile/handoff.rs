@@ -14,7 +14,7 @@ use crate::model::{
 
 /// Fabio reads health and addresses in two calls, and a swap between them would leave it with
 /// neither instance. Old and new are listed together for long enough to span both.
-const OVERLAP: Duration = Duration::from_millis(250);
+pub(super) const OVERLAP: Duration = Duration::from_millis(250);
 
 const HOLDING: &str = "held until the promoted canaries pass under this name";
 

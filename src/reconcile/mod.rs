@@ -4,6 +4,7 @@
 //! fact it asks a [`Question`] and leaves alone whatever depends on the answer. It never removes
 //! an entry on the strength of a write in the same plan: the replacement must be seen first.
 
+mod apart;
 mod checks;
 mod handoff;
 mod limits;
@@ -14,7 +15,7 @@ mod registration;
 mod share;
 mod source;
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
 mod view;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -54,6 +55,7 @@ pub(crate) fn plan(config: &Config, view: &View, now: Instant) -> Option<Plan> {
         .map(|agent| &agent.id)
         .collect();
     let serves = |namespace: &str, alloc: &str| match &config.only {
+        _ if view.ceded.serves(namespace) => false,
         Some(only) => only.id == alloc,
         None => config.scope.serves(namespace) && !sidecars.contains(&Presence::id(alloc)),
     };
@@ -78,7 +80,12 @@ pub(crate) fn plan(config: &Config, view: &View, now: Instant) -> Option<Plan> {
             .get(&alloc.reference())
             .map_or(&[][..], Vec::as_slice);
         if alloc.is_live() {
-            pass.tend(alloc, own);
+            if pass.was_purged(alloc) {
+                own.iter()
+                    .for_each(|entry| pass.remove(entry, Reason::Gone));
+            } else {
+                pass.tend(alloc, own);
+            }
         } else {
             own.iter().for_each(|entry| pass.retire(alloc, entry));
         }

@@ -8,7 +8,7 @@ use super::{
     Absence, Action, Answer, Config, Entry, Fact, Plan, Problem, Question, Reason, View, Wait,
     Write,
 };
-use crate::model::{AllocRef, Allocation, Instance, Node, Owner, Role, Variables};
+use crate::model::{AllocRef, Allocation, BadSetting, Instance, Node, Owner, Role, Variables};
 
 pub(super) struct Pass<'a> {
     pub(super) config: &'a Config,
@@ -71,6 +71,24 @@ impl<'a> Pass<'a> {
             self.ask(Question::Sources(alloc.clone())),
             Fact::Known(Answer::Gone)
         )
+    }
+
+    /// Whether an allocation that is still listed is gone. A purge deletes it without waking the
+    /// listing, so the first sign is a read that follows the withdrawal of a source.
+    pub(super) fn was_purged(&mut self, alloc: &Allocation) -> bool {
+        let reference = alloc.reference();
+        let sources = self.view.answers.get(&Question::Sources(reference.clone()));
+        let rereads = self
+            .view
+            .answers
+            .range(Question::Reread(reference.clone(), String::new())..);
+        let mut rereads = rereads.take_while(
+            |(question, _)| matches!(question, Question::Reread(of, _) if *of == reference),
+        );
+        // A token without the right is told the same of the allocation, but not of its sources.
+        let suspect = matches!(sources, Some(Answer::Gone))
+            || rereads.any(|(_, answer)| matches!(answer, Answer::Gone));
+        suspect && self.is_gone(&reference)
     }
 
     /// Whether `alloc` was read again after the doubt about `slot` came up.
@@ -169,11 +187,21 @@ impl<'a> Pass<'a> {
             .or_insert(why);
     }
 
+    /// Reports a setting that the instance is registered without.
+    pub(super) fn overlook(&mut self, about: Variables, BadSetting(cause): BadSetting) {
+        self.plan.faults.insert(problem(about, cause.clone()));
+        self.report(about, cause);
+    }
+
     pub(super) fn report(&mut self, about: Variables, cause: String) {
-        self.plan.problems.insert(Problem {
-            job: about.alloc.job.clone(),
-            service: about.service.name.clone(),
-            cause,
-        });
+        self.plan.problems.insert(problem(about, cause));
+    }
+}
+
+fn problem(about: Variables, cause: String) -> Problem {
+    Problem {
+        job: about.alloc.job.clone(),
+        service: about.service.name.clone(),
+        cause,
     }
 }

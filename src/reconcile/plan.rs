@@ -14,6 +14,8 @@ pub(crate) struct Plan {
     pub(crate) actions: Vec<Action>,
     pub(crate) waits: BTreeSet<Wait>,
     pub(crate) problems: BTreeSet<Problem>,
+    /// The problems that are mistakes in the job, though the instance is registered despite them.
+    pub(crate) faults: BTreeSet<Problem>,
     /// Why an instance is to have no entry for its role, by allocation and slot.
     pub(crate) absences: BTreeMap<(String, String), Absence>,
     /// How many entries the live instances should have, and how many of those are there.
@@ -53,6 +55,7 @@ pub(crate) enum Reason {
     Changed,
     Unprobed,
     Replaced,
+    ShareOver,
     GraceOver,
     NameTaken,
     Aborted,
@@ -73,6 +76,7 @@ impl fmt::Display for Reason {
             Self::Changed => "the entry differs from the job",
             Self::Unprobed => "nothing accepts TCP on its port, so the entry follows Nomad",
             Self::Replaced => "the job now asks for another name or role",
+            Self::ShareOver => "the promoted canary now gets its requests as any other instance",
             Self::GraceOver => "the grace period after promotion is over",
             Self::NameTaken => "other instances use this name",
             Self::Aborted => "the deployment is being aborted",

@@ -1,7 +1,7 @@
 //! What an instance's entry should hold: its tags, meta and checks.
 
 use super::pass::Pass;
-use super::{Answer, Fact, Question, checks, source};
+use super::{Fact, checks, limits, source};
 use crate::model::{
     BadSetting, Candidacy, Instances, Meta, Names, Owner, Provider, Registration, Role,
     ServiceName, Settings, Source, Variables, digest,
@@ -81,10 +81,13 @@ impl Pass<'_> {
             owner,
             ..
         } = subject;
-        let mut meta = self.user_meta(subject)?;
-        let (Fact::Known(checks), Fact::Known(tags)) =
-            (checks::build(*vars, source)?, self.tags(subject, name)?)
-        else {
+        let mut faults = Vec::from_iter(limits::exceeded(vars.service));
+        let mut meta = self.user_meta(subject, &mut faults);
+        let checks = checks::build(*vars, source, &mut faults);
+        for fault in faults {
+            self.overlook(*vars, fault);
+        }
+        let (Fact::Known(checks), Fact::Known(tags)) = (checks, self.tags(subject, name)?) else {
             return Ok(Fact::Unknown);
         };
         let mut tags = tags;
@@ -107,12 +110,13 @@ impl Pass<'_> {
             port: source.port,
             tags,
             meta,
-            weights: vars.service.weights,
+            weights: limits::weights(vars.service.weights),
             checks,
         }))
     }
 
-    fn user_meta(&mut self, subject: &Subject) -> Result<Meta, BadSetting> {
+    /// The keys that Consul takes. The others are added to `faults`.
+    fn user_meta(&mut self, subject: &Subject, faults: &mut Vec<BadSetting>) -> Meta {
         let Subject { vars, owner, .. } = subject;
         let raw = match owner.role {
             Role::Canary if !vars.service.canary_meta.is_empty() => &vars.service.canary_meta,
@@ -122,7 +126,13 @@ impl Pass<'_> {
         for (raw_key, value) in raw.iter().filter(|(key, _)| !Settings::is_key(key)) {
             let bad = |cause: &str| BadSetting(format!("meta key {raw_key:?}: {cause}"));
             let expand = |text| vars.expand(text).map_err(|cause| bad(&cause.0));
-            let (key, value) = (expand(raw_key)?, expand(value)?);
+            let (key, value) = match (expand(raw_key), expand(value)) {
+                (Ok(key), Ok(value)) => (key, value),
+                (Err(fault), _) | (_, Err(fault)) => {
+                    faults.push(fault);
+                    continue;
+                }
+            };
             let allowed = |c: char| c.is_ascii_alphanumeric() || "_-".contains(c);
             if key.to_ascii_lowercase().starts_with("perch-") {
                 let cause = bad("keys that start with perch- are perch's own, so it is left out");
@@ -131,22 +141,22 @@ impl Pass<'_> {
                 || !key.chars().all(allowed)
                 || key.starts_with("consul-")
             {
-                return Err(bad(
+                faults.push(bad(
                     "Consul takes up to 128 letters, digits, _ and -, not starting with consul-",
                 ));
             } else if value.len() > MAX_META_VALUE {
-                return Err(bad("the value is longer than Consul's limit of 512 bytes"));
+                faults.push(bad("the value is longer than Consul's limit of 512 bytes"));
             } else {
                 meta.insert(key, value);
             }
         }
         if meta.len() > MAX_USER_META {
-            return Err(BadSetting(format!(
+            faults.push(BadSetting(format!(
                 "meta has {} keys, and the limit is {MAX_USER_META}",
                 meta.len()
             )));
         }
-        Ok(meta)
+        meta.into_iter().take(MAX_USER_META).collect()
     }
 
     fn tags(
@@ -161,10 +171,18 @@ impl Pass<'_> {
             ..
         } = subject;
         let routers = &self.config.routers;
-        let Fact::Known(tags) = source::tags(*vars, source, owner.role)? else {
-            return Ok(Fact::Unknown);
+        let tags = match source::tags(*vars, source, owner.role) {
+            Ok(Fact::Known(tags)) => tags,
+            Ok(Fact::Unknown) => return Ok(Fact::Unknown),
+            // The source has the right tags but for a moment at promotion.
+            Err(fault) if owner.role == Role::Stable => {
+                self.overlook(*vars, fault);
+                source.tags.clone()
+            }
+            Err(fault) => return Err(fault),
         };
         let tags = routers.copy(&tags, subject.source_is_routed(name.as_str()));
+        let tags = limits::tags(tags, routers);
         if owner.role == Role::Canary && owner.instances != Instances::All {
             let all = [&vars.service.tags[..], &vars.service.canary_tags].concat();
             let strangers = routers.strangers(&all).into_iter();
@@ -226,7 +244,7 @@ impl Pass<'_> {
     }
 
     /// The tags of the canary's entry under `stable`, once it is promoted.
-    fn tags_once_promoted(&self, subject: &Subject, stable: &str) -> Vec<String> {
+    pub(super) fn tags_once_promoted(&self, subject: &Subject, stable: &str) -> Vec<String> {
         let routers = &self.config.routers;
         routers.copy(&subject.next_tags(), subject.source_is_routed(stable))
     }
@@ -256,34 +274,5 @@ impl Pass<'_> {
                 ..Guarded::default()
             },
         })
-    }
-
-    /// Production is every other name in the catalog, and what this instance becomes on promotion.
-    fn apart_from_production(
-        &mut self,
-        subject: &Subject,
-        name: &ServiceName,
-        tags: Vec<String>,
-    ) -> Fact<Guarded> {
-        let routers = &self.config.routers;
-        let Fact::Known(Answer::Catalog(catalog)) = self.ask(Question::Catalog) else {
-            return Fact::Unknown;
-        };
-        let promoted = subject.names.stable.as_ref().map(|stable| {
-            (
-                stable.as_str(),
-                self.tags_once_promoted(subject, stable.as_str()),
-            )
-        });
-        let production = catalog
-            .iter()
-            .filter(|(other, _)| !name.is(other))
-            .map(|(other, tags)| (other.as_str(), tags.as_slice()))
-            .chain(
-                promoted
-                    .as_ref()
-                    .map(|(stable, tags)| (*stable, tags.as_slice())),
-            );
-        Fact::Known(routers.guard(name.as_str(), tags, &Vec::from_iter(production)))
     }
 }

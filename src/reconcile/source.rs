@@ -80,7 +80,8 @@ impl Pass<'_> {
 ///
 /// The source switches from `canary_tags` to `tags` shortly before or after a promotion shows in
 /// the allocation, under the same ID. So its tags count only when they fit this role's list and
-/// not the other's. Until then perch expands the list itself, if it can.
+/// not the other's. Until then perch expands the list itself, if it can. It fails if the two
+/// cannot be told apart.
 pub(super) fn tags(
     vars: Variables,
     source: &Source,
@@ -93,13 +94,7 @@ pub(super) fn tags(
         Role::Stable => (tags, canary_tags),
         Role::Canary => (canary_tags, tags),
     };
-    let fits = |list: &[String]| {
-        list.len() == source.tags.len()
-            && list
-                .iter()
-                .zip(&source.tags)
-                .all(|(raw, tag)| template::matches(raw, tag))
-    };
+    let fits = |list| carries(source, list);
     if canary_tags.is_empty() || canary_tags == tags || (fits(own) && !fits(other)) {
         return Ok(Fact::Known(source.tags.clone()));
     }
@@ -112,4 +107,10 @@ pub(super) fn tags(
                 .into(),
         )),
     }
+}
+
+/// Whether the tags of `source` are an expansion of `list`.
+pub(super) fn carries(source: &Source, list: &[String]) -> bool {
+    let mut pairs = list.iter().zip(&source.tags);
+    list.len() == source.tags.len() && pairs.all(|(raw, tag)| template::matches(raw, tag))
 }

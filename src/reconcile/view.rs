@@ -5,7 +5,8 @@ use std::time::Instant;
 
 use super::Plan;
 use crate::model::{
-    AllocRef, Allocation, Deployment, Instance, JobRef, Node, Source, SourceCheck, StoredSplit,
+    AllocRef, Allocation, Deployment, Instance, JobRef, Node, Scope, Source, SourceCheck,
+    StoredSplit,
 };
 
 /// Unlike `Option`, this has no default and no `unwrap_or`: a failed read cannot pass for an
@@ -82,6 +83,8 @@ pub(super) enum Mark {
     Relieved(String),
     /// The grace period of the canary entry in this slot began.
     Promoted(String),
+    /// Production's routes were seen to lead to the promoted canary in this slot.
+    Arrived(String),
     /// The allocation moved in place to this job version.
     Updated(u64),
     /// The source in this slot was absent while the allocation ran.
@@ -109,6 +112,8 @@ pub(crate) struct View {
     pub(crate) local: Fact<Vec<Instance>>,
     /// A digest of the Consul token.
     pub(crate) credential: Option<String>,
+    /// The namespaces that are left to another agent on the node.
+    pub(crate) ceded: Scope,
     allocations: BTreeMap<String, Allocation>,
     listed: bool,
     pub(super) answers: BTreeMap<Question, Answer>,
@@ -121,6 +126,7 @@ impl View {
             node: Fact::Unknown,
             local: Fact::Unknown,
             credential: None,
+            ceded: Scope(Vec::new()),
             allocations: BTreeMap::new(),
             listed: false,
             answers: BTreeMap::new(),
@@ -154,6 +160,12 @@ impl View {
         }
         self.listed = true;
         before.into_keys().collect()
+    }
+
+    /// Lets the next listing go back in time, as Nomad does when a snapshot is restored.
+    pub(crate) fn rewind(&mut self) {
+        self.listed = false;
+        self.allocations.clear();
     }
 
     pub(crate) fn learn(&mut self, question: Question, answer: Answer) {

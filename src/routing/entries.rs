@@ -75,6 +75,18 @@ impl Routers {
         self.edit(tags, |router, tags| router.guard(name, tags, production))
     }
 
+    /// `theirs` without the middlewares that `own` defines alike. Two names may both carry those.
+    pub(crate) fn less_shared_middlewares(
+        &self,
+        mut theirs: Vec<String>,
+        own: &[String],
+    ) -> Vec<String> {
+        for traefik in self.traefiks() {
+            traefik.drop_shared_middlewares(&mut theirs, own);
+        }
+        theirs
+    }
+
     /// Tags for a canary that shares its Consul name with an instance tagged `promoted`.
     pub(crate) fn conform(&self, tags: Vec<String>, promoted: &[String]) -> Guarded {
         self.edit(tags, |router, tags| router.conform(tags, promoted))

@@ -3,7 +3,7 @@
 use std::net::TcpStream;
 
 use harness::consul::Instance;
-use harness::wait_for;
+use harness::{wait_for, wait_until};
 use serde_json::json;
 
 use crate::stage::Stage;
@@ -96,4 +96,34 @@ fn a_slow_instance_is_never_passing_before_it_listens_or_seen_without_checks() {
             "{states:#?}"
         );
     }
+}
+
+#[test]
+fn a_check_that_changes_its_type_in_place_stops_its_old_probe() {
+    let stage = Stage::shared("retyped");
+    let by_tcp = stage.job().service(|service| {
+        service["Checks"][0]["Type"] = json!("tcp");
+        service["Checks"][0]["Path"] = json!("");
+    });
+    stage.nomad.deploy(&by_tcp);
+    let entry = stage.await_exactly(1, 0).0.remove(0);
+    let recording = stage.consul.record(&stage.name);
+    stage.nomad.deploy(&stage.job());
+    let edited = |now: &Vec<Instance>| now[0].meta["perch-version"] == "1";
+    let now = wait_for("the edit", || stage.consul.instances(&stage.name), edited);
+    assert_eq!(now[0].id, entry.id);
+    stage.await_traefik_reload();
+    let is_up = |state: &Vec<Instance>| state.iter().any(Instance::is_passing);
+    assert!(recording.finish().iter().all(is_up));
+
+    // The port stays open, so a TCP probe that still ran would pass the check again.
+    let recording = stage.consul.record(&stage.name);
+    entry.control("sick");
+    let unrouted = Err("404 Not Found".to_owned());
+    wait_until("no route", || stage.route().request() == unrouted);
+    let load = stage.route().load();
+    load.run_for(400);
+    assert_eq!(load.finish().failures.len(), 1);
+    let states = recording.finish();
+    assert!(!states.iter().skip_while(|state| is_up(state)).any(is_up));
 }

@@ -1,8 +1,12 @@
 //! Whatever Nomad does with a job, Consul ends with exactly the right entries.
 
+use std::collections::BTreeSet;
+use std::net::TcpStream;
+
 use harness::consul::Instance;
-use harness::job::SECOND;
-use harness::{wait_for, wait_until};
+use harness::job::{Job, SECOND};
+use harness::load::Route;
+use harness::{http, wait_for, wait_until};
 use serde_json::json;
 
 use crate::stage::{Stage, ids};
@@ -290,4 +294,93 @@ fn a_crashed_instance_gives_way_to_its_replacement() {
         |live| live.iter().any(|alloc| alloc.id != before[0].alloc()),
     );
     stage.await_exactly(1, 0);
+}
+
+#[test]
+fn a_purged_job_drains_like_a_stopped_one() {
+    let stage = Stage::private("web");
+    let job = stage.job().on("a").shutdown_delay(15);
+    let job = job.add_group("native", "native").ordinary().on("a");
+    stage.nomad.deploy(&job.shutdown_delay(15));
+    // A purge deletes allocations, which wakes no listing that has a newer one.
+    stage.nomad.deploy(&Job::new("bystander").on("a"));
+    let entries = ["web", "native-stable"].map(|name| {
+        let passing = |now: &Vec<Instance>| now.iter().any(Instance::is_passing);
+        wait_for(name, || stage.consul.instances(name), passing).remove(0)
+    });
+    stage.route().await_only("v1");
+    let load = stage.route().load();
+
+    let purge = stage
+        .nomad
+        .call(reqwest::Method::DELETE, "job/web?purge=true", None);
+    purge.unwrap();
+    let runs = |entry: &Instance| TcpStream::connect((&*entry.address, entry.port)).is_ok();
+    for name in ["web", "native-stable"] {
+        stage.await_entries(name, &[]);
+    }
+    assert!(entries.iter().all(runs));
+    wait_until("the processes to end", || !entries.iter().any(runs));
+    load.run_for(50);
+    let failures = load.finish().failures;
+    assert_eq!(Vec::from_iter(failures.keys()), ["404 Not Found"]);
+}
+
+/// Promotes one canary of four instances from a share of 100, with a long grace period.
+fn grace_keeps_only_the_name(stage: &Stage, job: Job, route: &Route) {
+    let job = job.count(4).update("MaxParallel", 2);
+    let job = job
+        .update("MinHealthyTime", 4 * SECOND)
+        .meta("perch_grace", "5m");
+    stage.nomad.deploy(&job);
+    route.await_only("v1");
+    let canaries = stage.nomad.deploy_canaries(&job.version("v2"));
+    stage.await_exactly(4, 1);
+    stage.split("100");
+    route.await_only("v2");
+    let (load, recording) = (route.load_at(30), stage.consul.record(&stage.canary_name));
+    stage.promote();
+    stage.await_rollout();
+    stage.await_entries(&stage.stable_name, &stage.live());
+
+    let answering = || {
+        let ask = |_| {
+            let request = http().get(&route.url).header("Host", &route.host);
+            request.send().unwrap().text().unwrap()
+        };
+        BTreeSet::from_iter((0..60).map(ask))
+    };
+    wait_for("all four to answer", answering, |bodies| bodies.len() == 4);
+    stage.await_entries(&stage.canary_name, &canaries);
+    assert!(
+        recording
+            .finish()
+            .iter()
+            .flatten()
+            .all(Instance::is_passing)
+    );
+    let tally = load.finish();
+    assert_eq!(tally.failed(), 0, "{tally:?}");
+}
+
+#[test]
+fn behind_traefik_the_share_ends_at_promotion_however_long_the_grace() {
+    let stage = Stage::shared("graceful").beside_nomad();
+    grace_keeps_only_the_name(&stage, stage.job().ordinary(), &stage.route());
+}
+
+#[test]
+#[cfg_attr(not(fabio), ignore = "did not run: PERCH_TEST_FABIO names no binary")]
+fn behind_fabio_it_does_too() {
+    let stage = Stage::private("web").with_fabio();
+    let job = stage.job().tag("urlprefix-web.example.test/");
+    grace_keeps_only_the_name(&stage, job, &Route::new(stage.fabio(), "web"));
+}
+
+#[test]
+#[cfg_attr(not(fabio), ignore = "did not run: PERCH_TEST_FABIO names no binary")]
+fn behind_fabio_it_does_too_with_the_consul_provider() {
+    let stage = Stage::private("web").with_fabio().beside_nomad();
+    let job = stage.job().ordinary().tag("urlprefix-web.example.test/");
+    grace_keeps_only_the_name(&stage, job, &Route::new(stage.fabio(), "web"));
 }

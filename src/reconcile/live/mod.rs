@@ -1,5 +1,6 @@
 //! Entries of allocations that are meant to run.
 
+mod grace;
 mod listening;
 mod names;
 
@@ -10,8 +11,8 @@ use super::registration::Subject;
 use super::view::Mark;
 use super::{Absence, Action, Answer, Entry, Fact, Question, Reason, Write, limits};
 use crate::model::{
-    Allocation, BadSetting, ClientStatus, Health, Instances, Provider, Registration, Role,
-    Settings, Variables,
+    Allocation, BadSetting, ClientStatus, Health, Instance, Instances, Origin, Provider,
+    Registration, Role, Settings, Variables,
 };
 
 /// An in-place update reaches the allocation before it reaches the sources. This is how long the
@@ -56,10 +57,10 @@ impl Pass<'_> {
 
         let mut progress = Progress::Settled;
         let mut slots = Vec::new();
-        for service in alloc
-            .services
-            .iter()
+        let services = alloc.services.iter();
+        for (position, service) in services
             .filter(|spec| Settings::opted_in(&spec.meta))
+            .enumerate()
         {
             let vars = Variables {
                 node: self.node,
@@ -67,12 +68,12 @@ impl Pass<'_> {
                 service,
             };
             let slot = service.slot();
-            progress = progress.max(self.tend_service(vars, &slot, entries).unwrap_or_else(
-                |bad| {
-                    self.leave_out(vars, Absence::Refused(bad.0));
-                    Progress::Blocked
-                },
-            ));
+            let tended =
+                limits::admit(position).and_then(|()| self.tend_service(vars, &slot, entries));
+            progress = progress.max(tended.unwrap_or_else(|bad| {
+                self.leave_out(vars, Absence::Refused(bad.0));
+                Progress::Blocked
+            }));
             slots.push(slot);
         }
 
@@ -104,8 +105,10 @@ impl Pass<'_> {
     ) -> Result<Progress, BadSetting> {
         let Variables { alloc, service, .. } = vars;
         let in_slot = || entries.iter().filter(|entry| entry.owner.slot == slot);
-        limits::check(alloc, service)?;
-        let settings = Settings::parse(&service.meta, |text| vars.expand(text))?;
+        let (settings, faults) = Settings::read(&service.meta, |text| vars.expand(text));
+        faults
+            .into_iter()
+            .for_each(|fault| self.overlook(vars, fault));
         let source = match self.source(vars) {
             Fact::Known(Some(source)) => source,
             Fact::Known(None) => {
@@ -115,10 +118,7 @@ impl Pass<'_> {
             }
             Fact::Unknown => return Ok(Progress::Blocked),
         };
-        let names = settings.names(&source.name, service.provider)?;
-        for name in [&names.stable, &names.canary].into_iter().flatten() {
-            self.config.scope.permit(&alloc.job.namespace, name)?;
-        }
+        let names = self.names(vars, &settings, &source.name)?;
         let subject = Subject::new(vars, slot, settings, names, source);
         names::check_stable(&subject)?;
 
@@ -141,7 +141,7 @@ impl Pass<'_> {
                     return Ok(Progress::Blocked);
                 };
                 self.weigh_guess(&subject, &mut registration, &Vec::from_iter(in_slot()));
-                current = Some(registration.id.clone());
+                current = Some(registration.clone());
                 if !self.ensure(&subject, registration, entries)? {
                     return Ok(Progress::Blocked);
                 }
@@ -150,8 +150,9 @@ impl Pass<'_> {
             Fact::Unknown => return Ok(Progress::Blocked),
         }
         self.unmark(alloc, Mark::Withdrawn(slot.to_owned()));
-        for entry in in_slot().filter(|entry| Some(&entry.instance.id) != current.as_ref()) {
-            self.outgrow(&subject, entry);
+        let current_id = current.as_ref().map(|current| &current.id);
+        for entry in in_slot().filter(|entry| Some(&entry.instance.id) != current_id) {
+            self.outgrow(&subject, entry, current.as_ref());
         }
         Ok(Progress::Settled)
     }
@@ -213,6 +214,10 @@ impl Pass<'_> {
                 };
         }
 
+        if let Some(present) = present {
+            retire_old_probes(&mut wanted, present);
+        }
+
         let promoted = forerunner.is_some_and(|entry| entry.owner.role > subject.owner.role);
         let unprobed = wanted.meta.contains_key(Registration::UNPROBED_KEY);
         self.act(Action {
@@ -232,13 +237,8 @@ impl Pass<'_> {
     }
 
     /// Deals with an entry under a name or role that the instance no longer has.
-    fn outgrow(&mut self, subject: &Subject, entry: &Entry) {
-        let Subject {
-            names,
-            owner,
-            settings,
-            ..
-        } = subject;
+    fn outgrow(&mut self, subject: &Subject, entry: &Entry, current: Option<&Registration>) {
+        let Subject { names, owner, .. } = subject;
         let under_canary_name = entry.owner.role == Role::Canary
             && names
                 .canary
@@ -249,15 +249,7 @@ impl Pass<'_> {
                 self.remove(entry, Reason::Replaced)
             }
             Role::Canary => self.remove(entry, Reason::NameTaken),
-            Role::Stable => {
-                let since = self.mark(
-                    subject.vars.alloc,
-                    Mark::Promoted(owner.slot.clone()),
-                    self.now,
-                );
-                let why = "kept for perch_grace after promotion";
-                self.keep_until(entry, since + settings.grace, why, Reason::GraceOver);
-            }
+            Role::Stable => self.grant_grace(subject, entry, current),
         }
     }
 
@@ -323,8 +315,24 @@ impl Pass<'_> {
 /// the worst of the others, since starting critical would take every instance out at once.
 fn carried(from: &Entry, position: usize, same_entry: bool) -> Option<Health> {
     let instance = from.instance;
+    let id = Registration::check_id(&instance.id, position);
     let state = instance
-        .check(&Registration::check_id(&instance.id, position))
+        .check(&id)
+        .or_else(|| instance.check(&(id + Registration::INTERIM)))
         .or_else(|| instance.checks.iter().max_by_key(|check| check.health))?;
     (same_entry || state.has_verdict()).then_some(state.health)
+}
+
+/// Moves changed checks off the IDs that they have in `present`. The next plan moves them back.
+fn retire_old_probes(wanted: &mut Registration, present: &Instance) {
+    let key = Registration::CHECKS_KEY;
+    if present.meta.get(key) == wanted.meta.get(key) {
+        return;
+    }
+    let ids = Vec::from_iter(wanted.checks_by_id().map(|(id, _)| id));
+    for (check, id) in wanted.checks.iter_mut().zip(ids) {
+        if present.check(&id).is_some() {
+            check.origin = Origin::Interim;
+        }
+    }
 }

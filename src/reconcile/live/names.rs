@@ -1,11 +1,38 @@
 //! Keeping out of names in Consul that are somebody else's.
 
-use crate::model::{BadSetting, Claim, Instances, JobRef, Owner, Provider, Role, ServiceName};
+use crate::model::{
+    BadSetting, Claim, Instances, JobRef, Names, Owner, Provider, Role, ServiceName, Settings,
+    Variables,
+};
 use crate::reconcile::pass::Pass;
 use crate::reconcile::registration::Subject;
 use crate::reconcile::{Absence, Fact};
 
 impl Pass<'_> {
+    /// The names that the service may use. A bad one for canaries keeps only those out.
+    pub(super) fn names(
+        &mut self,
+        vars: Variables,
+        settings: &Settings,
+        source: &str,
+    ) -> Result<Names, BadSetting> {
+        let (scope, provider) = (&self.config.scope, vars.service.provider);
+        let permitted = |name: Option<ServiceName>| {
+            let permit = |name| scope.permit(&vars.alloc.job.namespace, name);
+            name.iter().try_for_each(permit).map(|()| name.clone())
+        };
+        let stable = settings.stable_name(source, provider).and_then(permitted)?;
+        let canary = settings.canary_name(source, provider).and_then(permitted);
+        let canary = canary.unwrap_or_else(|fault| {
+            match vars.alloc.role() {
+                Role::Canary => self.leave_out(vars, Absence::Refused(fault.0)),
+                Role::Stable => self.overlook(vars, fault),
+            }
+            None
+        });
+        Ok(Names { stable, canary })
+    }
+
     /// The name for the instance's present role. Whoever else has the canaries' name keeps it: a
     /// canary must never be found there.
     pub(super) fn name_for<'s>(&mut self, subject: &'s Subject) -> Fact<Option<&'s ServiceName>> {

@@ -65,9 +65,9 @@ fn meta_is_interpolated_and_cannot_pose_as_perchs_own() {
 }
 
 #[test]
-fn what_consul_or_the_allocation_cannot_take_is_a_bad_setting() {
+fn a_bad_setting_is_a_fault_and_keeps_no_promoted_instance_out() {
     type Edit = fn(&mut ServiceSpec);
-    let cases: [(Edit, &str); 11] = [
+    let cases: [(Edit, &str); 18] = [
         (
             |spec| spec.tags = vec![String::new(); 501],
             "the limit is 500",
@@ -103,6 +103,16 @@ fn what_consul_or_the_allocation_cannot_take_is_a_bad_setting() {
             "the port \"admin\"",
         ),
         (|spec| spec.name = "w".repeat(57), "64 characters"),
+        (|spec| spec.weights.passing = 70_000, "70000 as a weight"),
+        (|spec| set(spec, "perch", "ture"), "neither"),
+        (|spec| set(spec, "perch_nmae", "www"), "no such setting"),
+        (|spec| set(spec, "perch_instances", "some"), "not one of"),
+        (|spec| set(spec, "perch_share", "${SHARE}"), "has no value"),
+        (|spec| set(spec, "perch_canary_name", "a.b"), "not valid"),
+        (
+            |spec| set(spec, "perch_canary_name", "web"),
+            "both be named",
+        ),
     ];
     for (edit, cause) in cases {
         let (world, _, plan) = single(edit);
@@ -111,8 +121,44 @@ fn what_consul_or_the_allocation_cannot_take_is_a_bad_setting() {
             "{cause}: {:?}",
             plan.problems
         );
-        assert!(world.entries().is_empty());
+        let name = &world.placed["x"].sources[0].name;
+        assert_eq!(world.entries(), [format!("{name}/x")], "{cause}");
+        assert_eq!(plan.faults, plan.problems);
+        let entry = world.named(name)[0];
+        assert!(entry.tags.len() <= 500 && entry.meta.len() <= 52, "{cause}");
+        assert!(entry.checks.len() <= 50 && entry.weights.passing <= 65_535);
     }
+}
+
+#[test]
+fn a_check_that_cannot_be_copied_leaves_a_probe_of_the_port() {
+    let (_, agent, _) = single(|spec| spec.checks[0].path = "//elsewhere.test/".into());
+    assert_eq!(probes(&agent), ["vouched", "127.0.0.1:20000"]);
+}
+
+#[test]
+fn too_many_tags_never_cost_a_route_its_guard() {
+    let guard = "traefik.http.routers.web.middlewares=auth";
+    for (filler, last) in [("x", guard), ("urlprefix-/", "traefik.enable=false")] {
+        let (world, ..) =
+            single(|spec| spec.tags = strings(&[&[filler; 500][..], &[guard]].concat()));
+        let tags = &world.named("web")[0].tags;
+        assert!(
+            tags.len() <= 500 && tags.last().unwrap() == last,
+            "{filler}"
+        );
+    }
+}
+
+#[test]
+fn a_bad_name_for_canaries_keeps_only_those_out() {
+    let mut spec = service("web");
+    set(&mut spec, "perch_canary_name", "web");
+    let (mut world, _, mut b) = canary_release(&spec);
+    assert_eq!(world.entries(), ["web/old"]);
+    world.promote(&["new"]);
+    b.settle(&mut world);
+    assert_eq!(world.entries(), ["web/new", "web/old"]);
 }
 
 #[test]
@@ -199,10 +245,11 @@ fn a_name_outside_the_namespaces_prefix_is_refused() {
 }
 
 #[test]
-fn a_group_with_too_many_services_is_refused() {
+fn services_beyond_the_limit_of_a_group_are_refused() {
     let (mut world, mut agent, _) = single(|_| {});
     world.modify("x", |alloc| alloc.services = vec![service("web"); 201]);
-    assert!(only_problem(&agent.settle(&mut world)).contains("201 services"));
+    assert!(only_problem(&agent.settle(&mut world)).contains("200 services"));
+    assert_eq!(world.entries(), ["web/x"]);
 }
 
 #[test]

@@ -6,4 +6,4 @@ mod promotion;
 mod simulation;
 mod static_on_failure;
 mod weights;
-mod world;
+pub(crate) mod world;

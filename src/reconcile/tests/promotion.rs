@@ -89,8 +89,9 @@ fn a_source_that_runs_ahead_does_not_lend_the_canary_its_production_tags() {
 }
 
 #[test]
-fn tag_lists_that_cannot_be_told_apart_are_refused() {
-    let (_, _, plan) = single(|spec| *spec = tagged(&["${A}"], &["${B}"]));
+fn tag_lists_that_cannot_be_told_apart_are_reported() {
+    let (world, _, plan) = single(|spec| *spec = tagged(&["${A}"], &["${B}"]));
+    assert_eq!(world.named("web")[0].tags, ["a"]);
     assert!(only_problem(&plan).contains("cannot tell them apart"));
 }
 

@@ -1,16 +1,18 @@
 //! Three agents, a job that is released again and again, and a seeded adversary that picks what
 //! happens next: reads are delayed, stale or lost, writes fail, agents crash and checks flap.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 
 use super::world::*;
-use crate::model::{Allocation, ClientStatus, Health, Instance, Role, ServiceSpec};
+use crate::model::{Allocation, ClientStatus, Health, Instance, Owner, Role, ServiceSpec};
 use crate::reconcile::{Action, Answer, Fact, Question, Write, plan};
 
 const NODES: [&str; 3] = ["a", "b", "c"];
+const FELLOWS: [&str; 2] = ["api", "docs"];
+const SHARED: &str = "traefik.http.middlewares.shared.compress=true";
 const SCHEDULES: u64 = 2000;
 const STEPS: usize = 60;
 
@@ -57,11 +59,13 @@ struct Simulation {
     sabotage: Sabotage,
     world: World,
     processes: Vec<Process>,
+    /// The group's services besides `web`.
+    fellows: &'static [&'static str],
     version: u64,
     /// For each instance that a promotion stopped: when its hold runs out, and its successor.
     held: BTreeMap<String, (Instant, String)>,
-    /// Allocations that have passed under the stable name.
-    arrived: Vec<String>,
+    /// The stable names under which allocations have passed.
+    arrived: BTreeSet<(String, String)>,
 }
 
 impl Simulation {
@@ -75,9 +79,15 @@ impl Simulation {
             sabotage,
             world: World::new(),
             processes,
+            // They make a run many times slower.
+            fellows: if seed.is_multiple_of(10) {
+                &FELLOWS
+            } else {
+                &[]
+            },
             version: 0,
             held: BTreeMap::new(),
-            arrived: Vec::new(),
+            arrived: BTreeSet::new(),
         };
         simulation.place(false);
         let foreign = Instance {
@@ -124,6 +134,20 @@ impl Simulation {
             NODES[self.random.usize(..NODES.len())],
         );
         self.world.place(&id, node, self.version, canary, spec);
+        // Their canaries define one middleware alike and another differently.
+        let placed = self.world.get(&id);
+        placed
+            .alloc
+            .services
+            .extend(self.fellows.iter().map(|name| ServiceSpec {
+                canary_tags: vec![
+                    format!("traefik.http.routers.{name}-next.rule=Host(`{name}`)"),
+                    format!("traefik.http.middlewares.contested.addprefix.prefix=/{name}"),
+                    SHARED.into(),
+                ],
+                ..service(name)
+            }));
+        placed.register_sources();
     }
 
     fn live(&self, canary: bool) -> Option<String> {
@@ -261,23 +285,23 @@ impl Simulation {
         Ok(())
     }
 
-    fn entry(&self, alloc: &str, role: Role) -> Option<&Instance> {
+    fn entry(&self, of: &Owner, role: Role) -> Option<&Instance> {
         self.world.consul.values().find(|entry| {
-            entry
-                .owner()
-                .is_some_and(|owner| owner.alloc == alloc && owner.role == role)
+            entry.owner().is_some_and(|owner| {
+                owner.alloc == of.alloc && owner.slot == of.slot && owner.role == role
+            })
         })
     }
 
     fn check_carry(&self, action: &Action) -> Result<(), String> {
         let (Write::Register(entry), Some(canary)) =
-            (&action.write, self.entry(&action.owner.alloc, Role::Canary))
+            (&action.write, self.entry(&action.owner, Role::Canary))
         else {
             return Ok(());
         };
         let carried = !canary.checks[0].has_verdict() || entry.checks[0].initial == canary.health();
         promise(
-            carried || self.entry(&action.owner.alloc, Role::Stable).is_some(),
+            carried || self.entry(&action.owner, Role::Stable).is_some(),
             "check grace: the canary entry's state was not carried",
         )
     }
@@ -294,7 +318,7 @@ impl Simulation {
             .filter(|placed| placed.alloc.is_live())
         {
             let outgrown = action.owner.role != placed.alloc.role()
-                && self.entry(alloc, Role::Stable).is_some();
+                && self.entry(&action.owner, Role::Stable).is_some();
             return promise(outgrown, "fail static: a live instance lost its entry");
         }
         let (Role::Stable, Some((limit, successor))) = (action.owner.role, self.held.get(alloc))
@@ -306,7 +330,7 @@ impl Simulation {
         let relieved = self
             .arrived
             .iter()
-            .any(|id| version(id) >= version(successor));
+            .any(|(name, id)| *name == action.name && version(id) >= version(successor));
         promise(
             relieved || self.world.now >= *limit,
             "handoff: an old instance left before its successor passed",
@@ -314,11 +338,9 @@ impl Simulation {
     }
 
     fn check_state(&mut self) -> Result<(), String> {
-        for entry in self
-            .world
-            .named("web")
-            .into_iter()
-            .filter(|entry| entry.id != "foreign")
+        let entries = self.world.consul.values();
+        for entry in
+            entries.filter(|entry| entry.id != "foreign" && !entry.name.ends_with("-canary"))
         {
             let alloc = &entry.meta["perch-alloc"];
             let promoted = self
@@ -327,11 +349,17 @@ impl Simulation {
                 .get(alloc)
                 .is_none_or(|placed| !placed.alloc.canary);
             promise(
-                promoted && entry.tags == ["live-task_env"],
+                promoted
+                    && entry.tags.concat()
+                        == if entry.name == "web" {
+                            "live-task_env"
+                        } else {
+                            ""
+                        },
                 "separation: a canary or its tags are under the stable name",
             )?;
-            if entry.is_passing() && !self.arrived.contains(alloc) {
-                self.arrived.push(alloc.clone());
+            if entry.is_passing() {
+                self.arrived.insert((entry.name.clone(), alloc.clone()));
             }
         }
         promise(
@@ -362,11 +390,23 @@ impl Simulation {
         self.world.probe();
         promise(self.settle() == 0, "quiet: a second plan was not empty")?;
         self.world.consul.remove(&("a", "foreign".into()));
-        let expected = [("web-canary", self.live(true)), ("web", self.live(false))];
-        let expected: Vec<_> = expected
-            .into_iter()
-            .filter_map(|(name, alloc)| Some(format!("{name}/{}", alloc?)))
-            .collect();
+        let mut expected = Vec::new();
+        for name in ["web"].iter().chain(self.fellows) {
+            expected.extend(
+                self.live(true)
+                    .map(|alloc| format!("{name}-canary/{alloc}")),
+            );
+            expected.extend(self.live(false).map(|alloc| format!("{name}/{alloc}")));
+        }
+        expected.sort();
+        let tags = || self.world.consul.values().flat_map(|entry| &entry.tags);
+        let count = |part| tags().filter(|tag| tag.contains(part)).count();
+        promise(
+            self.fellows.is_empty()
+                || self.live(true).is_none()
+                || (count(SHARED), count("contested")) == (2, 1),
+            "convergence: the canaries do not have the middlewares that they can have",
+        )?;
         promise(
             self.world.entries() == expected,
             "convergence: the entries are not those of the live instances",

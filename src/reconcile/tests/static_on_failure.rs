@@ -76,13 +76,33 @@ fn an_entry_from_a_newer_perch_is_not_overwritten() {
 }
 
 #[test]
-fn a_bad_setting_keeps_the_entry_until_the_instance_stops() {
+fn an_unusable_name_keeps_the_entry_until_the_instance_stops() {
     let (mut world, mut agent, _) = single(|_| {});
-    world.update("x", |spec| set(spec, "perch_grace", "soon"));
-    assert!(only_problem(&agent.settle(&mut world)).starts_with("perch_grace:"));
+    world.update("x", |spec| set(spec, "perch_name", "a.b"));
+    assert!(only_problem(&agent.settle(&mut world)).contains("is not valid"));
     assert_eq!(world.entries(), ["web/x"]);
 
     world.stop("x");
     agent.settle(&mut world);
     assert!(world.entries().is_empty());
+}
+
+#[test]
+fn once_nomad_has_gone_back_a_promotion_is_undone() {
+    let (mut world, _, mut b) = canary_release(&service("web"));
+    let snapshot = world.placed.clone();
+    world.promote(&["new"]);
+    b.settle(&mut world);
+    world.placed = snapshot;
+    b.view.rewind();
+    b.settle(&mut world);
+    assert_eq!(world.entries(), ["web-canary/new", "web/old"]);
+}
+
+#[test]
+fn a_purged_allocation_goes_though_it_is_still_listed() {
+    let (mut world, mut agent, _) = single(|_| {});
+    world.placed.clear();
+    agent.settle_without_listing(&mut world);
+    assert_eq!(agent.last_reason(), Reason::Gone);
 }

@@ -2,6 +2,7 @@
 
 use super::world::*;
 use crate::model::{Health, ServiceSpec, Split, StoredSplit};
+use crate::reconcile::Question;
 
 fn routed() -> ServiceSpec {
     let tags = [
@@ -92,4 +93,32 @@ fn a_tag_that_would_freeze_fabio_is_left_out() {
     }
     let (_, _, plan) = single(|spec| spec.tags = strings(&["quotes are \"fine\" without Fabio"]));
     assert!(plan.problems.is_empty());
+}
+
+#[test]
+fn grace_keeps_the_name_and_its_own_routes_but_not_the_weight_even_across_a_restart() {
+    let own = "urlprefix-next.test/ weight=0.5";
+    let spec = ServiceSpec {
+        canary_tags: strings(&[own]),
+        ..routed()
+    };
+    let (mut world, _, mut b) = canary_release(&spec);
+    split(&mut world, "d1", "100");
+    b.settle(&mut world);
+    world.promote(&["new"]);
+    b.fails = |question| matches!(question, Question::Peers(_));
+    for _ in 0..2 {
+        b.settle(&mut world);
+        world.now += SECOND;
+    }
+    assert!(routes(&world)[0].ends_with("weight=1"));
+
+    let mut b = Agent::on("b");
+    for _ in 0..3 {
+        b.settle(&mut world);
+        world.now += SECOND;
+    }
+    assert_eq!(world.named("web-canary")[0].tags, [own]);
+    assert_eq!(world.entries(), ["web-canary/new", "web/new", "web/old"]);
+    assert_eq!(b.done.len(), 1);
 }

@@ -13,7 +13,7 @@ pub(super) fn strings(texts: &[&str]) -> Vec<String> {
     texts.iter().map(|&text| text.into()).collect()
 }
 
-pub(super) fn service(name: &str) -> ServiceSpec {
+pub(crate) fn service(name: &str) -> ServiceSpec {
     ServiceSpec {
         name: name.into(),
         provider: Provider::Nomad,
@@ -32,9 +32,9 @@ pub(super) fn service(name: &str) -> ServiceSpec {
 }
 
 #[derive(Clone)]
-pub(super) struct Placed {
+pub(crate) struct Placed {
     pub(super) node: &'static str,
-    pub(super) alloc: Allocation,
+    pub(crate) alloc: Allocation,
     pub(super) sources: Vec<Source>,
     /// What a probe would find, and what Nomad's own checks say.
     pub(super) health: Health,
@@ -69,7 +69,7 @@ impl Placed {
 }
 
 #[derive(Clone)]
-pub(super) struct World {
+pub(crate) struct World {
     pub(super) now: Instant,
     pub(super) placed: BTreeMap<String, Placed>,
     pub(super) deployments: Vec<Deployment>,
@@ -79,7 +79,7 @@ pub(super) struct World {
 }
 
 impl World {
-    pub(super) fn new() -> Self {
+    pub(crate) fn new() -> Self {
         Self {
             now: Instant::now(),
             placed: BTreeMap::new(),
@@ -90,7 +90,7 @@ impl World {
     }
 
     /// A running, healthy allocation of the job `shop`.
-    pub(super) fn place(
+    pub(crate) fn place(
         &mut self,
         id: &str,
         node: &'static str,
@@ -139,7 +139,7 @@ impl World {
         self.placed.insert(id.into(), placed);
     }
 
-    pub(super) fn get(&mut self, id: &str) -> &mut Placed {
+    pub(crate) fn get(&mut self, id: &str) -> &mut Placed {
         self.placed.get_mut(id).unwrap()
     }
 
@@ -224,7 +224,7 @@ impl World {
         entries
     }
 
-    pub(super) fn listing(&self, node: &str) -> Vec<Allocation> {
+    pub(crate) fn listing(&self, node: &str) -> Vec<Allocation> {
         let here = self.placed.values().filter(|placed| placed.node == node);
         here.map(|placed| placed.alloc.clone()).collect()
     }
@@ -369,11 +369,17 @@ impl Agent {
             if open.is_empty() && plan.actions.is_empty() {
                 return plan;
             }
-            open.into_iter()
-                .for_each(|question| self.view.learn(question.clone(), world.answer(&question)));
             plan.actions
                 .iter()
                 .for_each(|action| world.write(self.node, action));
+            // The agent's own writes come back to it through its standing questions.
+            let standing = plan
+                .questions
+                .iter()
+                .filter(|question| question.is_standing() && self.view.knows(question));
+            for question in Vec::from_iter(standing.cloned().chain(open)) {
+                self.view.learn(question.clone(), world.answer(&question));
+            }
             self.done.extend(plan.actions);
         }
         panic!("the agent does not settle: {:#?}", self.done);

@@ -42,6 +42,19 @@ impl Traefik {
         warnings
     }
 
+    pub(in crate::routing) fn drop_shared_middlewares(
+        &self,
+        tags: &mut Vec<String>,
+        own: &[String],
+    ) {
+        let [theirs, own] = [tags, own].map(|tags| Labels::explicit(tags, &self.prefix));
+        tags.retain(|tag| {
+            Label::parse(tag, &self.prefix).is_none_or(|Label { object, .. }| {
+                object.kind != Kind::Middleware || theirs.0.get(&object) != own.0.get(&object)
+            })
+        });
+    }
+
     pub(in crate::routing) fn set_apart(&self, name: &str, tags: &[String], own: &mut Vec<String>) {
         if !self.serves(tags) {
             return;

@@ -4,6 +4,8 @@
 mod inquiries;
 mod presence;
 mod state;
+mod subscription;
+mod turn;
 mod watches;
 mod writer;
 
@@ -16,7 +18,7 @@ use tracing::info;
 
 use crate::consul::Consul;
 use crate::http::{Error, Index};
-use crate::model::{Allocation, Node};
+use crate::model::{Allocation, Node, Scope};
 use crate::monitor::Monitor;
 use crate::nomad::Nomad;
 use crate::reconcile::{self, Answer, Config, Fact, Plan, Question, View};
@@ -178,6 +180,10 @@ impl Context {
 enum News {
     Node(Node),
     Listing(Fact<Vec<Allocation>>),
+    /// Nomad has gone back to an earlier state, or has deleted a live allocation.
+    Rewound,
+    /// The namespaces that are now left to another agent on the node.
+    Ceded(Scope),
     /// Something on the local Consul agent may have changed.
     Local,
     /// The sources of the allocation with this ID changed, at this index if an event said so.

@@ -1,14 +1,16 @@
 //! The agent's own entry, `perch-agent`, whose check passes only while the agent is in sync.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use tokio::sync::watch;
 use tokio::time::Instant;
-use tracing::info;
+use tracing::{info, warn};
 
+use super::turn::{IN_SYNC, Tenure, Turn};
 use super::{Context, News};
 use crate::http::Error;
-use crate::model::{Presence, Registration};
+use crate::model::{Health, Instance, Meta, Presence, Registration, Scope};
 use crate::watch::Backend;
 
 const BEAT: Duration = Duration::from_secs(2);
@@ -21,7 +23,7 @@ pub(super) async fn keep(context: Context, mut synced: watch::Receiver<bool>) {
     let mut renewals = context.line(Backend::Consul, "renew the perch-agent check");
     let namespaces = context.config.scope.named();
     let mut turn = 0;
-    let mut announced = None;
+    let mut holder = Holder::default();
     loop {
         let next = Instant::now() + BEAT;
         // Blocking queries stay silent both when a client has lost its servers and when a token
@@ -38,27 +40,33 @@ pub(super) async fn keep(context: Context, mut synced: watch::Receiver<bool>) {
         }
 
         let was_synced = *synced.borrow();
-        let entry = registration(&context);
         let renewal = async {
-            if announced.as_ref() != Some(&entry.meta) {
-                announce(&context, &entry).await?;
-                // The entry may have gone with the others, or the token may be a new one.
-                context.send(News::Local);
+            let entry = registration(&context);
+            if !holder.hold(&context, &entry).await? {
                 recovered |= renewals.up();
+                return Ok(());
+            }
+            if renewals.up() {
+                recovered = true;
+                context.send(News::Local);
             }
             let outages = context.monitor.outages.current().join("; ");
-            match (outages.is_empty(), was_synced) {
+            let (health, output) = match (outages.is_empty(), was_synced) {
                 // A restart that catches up within the TTL is never seen.
-                (true, false) => Ok(()),
-                (true, true) => context.consul.renew(&entry, Ok(()), BEAT).await,
-                (false, _) => context.consul.renew(&entry, Err(&outages), BEAT).await,
-            }
+                (true, false) => return Ok(()),
+                (true, true) => (Health::Passing, IN_SYNC),
+                (false, _) => (Health::Critical, &*outages),
+            };
+            context
+                .consul
+                .renew_as(&entry, health, output, BEAT)
+                .await?;
+            holder.tenure.renewed = true;
+            Ok::<_, Error>(())
         };
-        let result: Result<(), Error> = renewal.await;
-        announced = result
-            .inspect_err(|error| renewals.down(error))
-            .ok()
-            .map(|()| entry.meta);
+        if let Err(error) = renewal.await {
+            renewals.down(&error);
+        }
         if recovered {
             context.send(News::Recovered);
         }
@@ -81,17 +89,64 @@ pub(super) async fn withdraw(context: &Context) {
     let _ = tokio::time::timeout(BEAT, context.consul.deregister(&entry.id, &entry.name)).await;
 }
 
-async fn announce(context: &Context, entry: &Registration) -> Result<(), Error> {
-    let local = context.consul.local().await?;
-    if !local
-        .instances
-        .iter()
-        .any(|instance| instance.id == entry.id && entry.is_met_by(instance))
-    {
-        context.consul.register(entry).await?;
-        info!(service = entry.name, "announced the agent");
+#[derive(Default)]
+struct Holder {
+    tenure: Tenure,
+    /// The meta of the agent that this one yields to.
+    rival: Option<Meta>,
+}
+
+impl Holder {
+    /// Makes sure that Consul has `entry`, and returns true, unless it is another agent's turn.
+    async fn hold(&mut self, context: &Context, entry: &Registration) -> Result<bool, Error> {
+        let held = context.consul.local_entry(&entry.id).await?;
+        let troubled = !context.monitor.outages.current().is_empty();
+        if let Turn::Yield(other) = self.tenure.turn(held.as_ref(), troubled) {
+            if held.as_ref().is_some_and(|held| held.meta != other.meta) {
+                let theirs = Registration {
+                    tags: other.tags.clone(),
+                    meta: other.meta.clone(),
+                    ..entry.clone()
+                };
+                context.consul.register(&theirs).await?;
+            }
+            if self.rival.replace(other.meta.clone()).as_ref() != Some(&other.meta) {
+                cede(context, entry, other);
+            }
+            return Ok(false);
+        }
+
+        let is_met = held.as_ref().is_some_and(|held| entry.is_met_by(held));
+        if !is_met {
+            context.consul.register(entry).await?;
+            info!(service = entry.name, "announced the agent");
+        }
+        if !is_met || self.tenure.announced.as_ref() != Some(&entry.meta) {
+            self.tenure.begin(entry.meta.clone(), held);
+            // The entry may have gone with the others, or the token may be a new one.
+            context.send(News::Local);
+        }
+        if self.rival.take().is_some() {
+            info!("taking over from the other agent");
+            context.send(News::Ceded(Scope(Vec::new())));
+        }
+        Ok(true)
     }
-    Ok(())
+}
+
+/// Leaves `other` its namespaces. The agent goes on serving the rest of its own.
+fn cede(context: &Context, own: &Registration, other: &Instance) {
+    let theirs = Presence::from_instance(other).and_then(|other| other.scope);
+    let theirs = theirs.unwrap_or_else(Scope::all);
+    let mut differing = BTreeSet::from_iter(own.meta.keys().chain(other.meta.keys()));
+    differing.retain(|key| own.meta.get(*key) != other.meta.get(*key));
+    warn!(
+        namespaces = %theirs,
+        differs_in = Vec::from_iter(differing.into_iter().map(String::as_str)).join(", "),
+        advice = "run only one agent on a node",
+        "yielding to another agent on this node"
+    );
+    context.send(News::Ceded(theirs));
 }
 
 fn registration(context: &Context) -> Registration {

@@ -32,6 +32,7 @@ pub(super) struct State {
     inquiries: Inquiries,
     writer: Writer,
     local: Line,
+    writes: Line,
     /// Until when `view.local` is good without reading it again.
     local_fresh: Instant,
     /// Turns true once the agent has caught up for the first time.
@@ -52,6 +53,7 @@ impl State {
             inquiries: Inquiries::new(),
             writer: Writer::default(),
             local: context.line(Backend::Consul, "read the local Consul agent"),
+            writes: context.line(Backend::Consul, "write entries to Consul"),
             local_fresh: Instant::now(),
             presence: Task::spawn(presence::keep(context.clone(), synced.subscribe())),
             synced,
@@ -96,6 +98,13 @@ impl State {
                 let vanished = self.view.list(listing);
                 self.forget_sources(|alloc| vanished.contains(&alloc.id));
             }
+            News::Rewound => {
+                info!("reading everything again after a restore or a purge in Nomad");
+                self.view.rewind();
+                // Event streams fall silent at a restore.
+                self.absorb(News::Recovered);
+            }
+            News::Ceded(namespaces) => self.view.ceded = namespaces,
             News::Local => self.local_fresh = Instant::now(),
             News::Recovered => {
                 self.watches = Watches::start(&self.context);
@@ -111,6 +120,8 @@ impl State {
                 self.forget_sources(|_| true);
             }
             News::Resync(Some(namespace)) => {
+                // The stream may have been lost to a restore.
+                self.inquiries.start_over();
                 self.forget_sources(|alloc| alloc.namespace == namespace)
             }
             News::Answered(ticket, question, _)
@@ -176,8 +187,13 @@ impl State {
         }
         if complete && !written.any {
             self.publish(&plan);
-            if !self.synced.send_replace(true) {
-                info!("in sync");
+            if let Some(cause) = self.writer.obstacle(&plan) {
+                self.writes.down(&cause);
+            } else {
+                self.writes.up();
+                if !self.synced.send_replace(true) {
+                    info!("in sync");
+                }
             }
         }
         [plan.deadline, written.again]

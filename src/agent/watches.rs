@@ -1,21 +1,22 @@
 //! The standing watches: the node's allocations, its sources, and its part of Consul's catalog.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use reqwest::StatusCode;
 
+use super::subscription::{self, Keys};
 use super::{Context, News};
-use crate::http::Index;
-use crate::model::{Allocation, Node, Provider, Settings};
+use crate::http::{Error, Index};
+use crate::model::{AllocRef, Allocation, Node};
 use crate::watch::{Backend, Task, follow, insist, jittered};
 
 /// Nomad's event stream can skip events without saying so.
 const RESYNC: Duration = Duration::from_secs(300);
-/// Nomad compares every event with every key.
-const MAX_KEYS: usize = 200;
+/// Between looks at whether Nomad has gone back in time.
+const LOOK_BACK: Duration = Duration::from_secs(5);
 /// For the events that were on their way on a stream that has been replaced.
 const OVERLAP: Duration = Duration::from_millis(250);
 
@@ -34,9 +35,6 @@ struct Stream {
     connected: Arc<AtomicBool>,
     _task: Task,
 }
-
-/// The allocations that each key of a subscription stands for.
-type Keys = BTreeMap<String, Vec<String>>;
 
 impl Watches {
     pub(super) fn start(context: &Context) -> Self {
@@ -59,33 +57,19 @@ impl Watches {
         }
     }
 
-    /// Subscribes to this node's sources in Nomad's registry. A job's ID stands in only where a
-    /// source's cannot be told, since it brings the events of the job's instances on every node.
+    /// Subscribes to this node's sources in Nomad's registry.
     pub(super) fn follow_sources(&mut self, context: &Context, allocations: &[Allocation]) {
-        let served = || {
-            allocations.iter().filter(|alloc| {
-                alloc.is_live() && context.config.scope.serves(&alloc.job.namespace)
-            })
-        };
-        let by_job = served().count() > MAX_KEYS;
-        let mut wanted = BTreeMap::<&str, Keys>::new();
-        for alloc in served() {
-            for service in alloc
-                .services
-                .iter()
-                .filter(|spec| spec.provider == Provider::Nomad && Settings::opted_in(&spec.meta))
-            {
-                let own = Some(service.source_id(&alloc.id, &alloc.group))
-                    .filter(|id| !by_job && !id.contains(['$', ':']));
-                let key = own.unwrap_or_else(|| alloc.job.id.clone());
-                wanted
-                    .entry(&alloc.job.namespace)
-                    .or_default()
-                    .entry(key)
-                    .or_default()
-                    .push(alloc.id.clone());
+        let mut served = BTreeMap::<&str, Vec<&Allocation>>::new();
+        for alloc in allocations {
+            if alloc.is_live() && context.config.scope.serves(&alloc.job.namespace) {
+                served.entry(&alloc.job.namespace).or_default().push(alloc);
             }
         }
+        let wanted: BTreeMap<&str, Keys> = served
+            .into_iter()
+            .map(|(namespace, allocs)| (namespace, subscription::keys(&allocs)))
+            .filter(|(_, keys)| !keys.is_empty())
+            .collect();
         self.streams
             .retain(|namespace, _| wanted.contains_key(namespace.as_str()));
         for (namespace, keys) in wanted {
@@ -118,22 +102,73 @@ impl Watches {
 
 async fn allocations(context: Context) {
     let line = context.line(Backend::Nomad, "list the node's allocations");
-    let context = &context;
+    let (context, seen) = (
+        &context,
+        &Mutex::new(BTreeMap::<AllocRef, (u64, bool)>::new()),
+    );
+    let seen = || seen.lock().unwrap_or_else(PoisonError::into_inner);
     let read = |index| async move {
-        match &context.config.only {
-            Some(alloc) => context.nomad.one_allocation(alloc, index).await,
-            None => {
-                context
-                    .nomad
-                    .node_allocations(&context.node_id, index)
-                    .await
+        let newest = seen().iter().map(|(alloc, &at)| (at, alloc.clone())).max();
+        let Some(((at, was_live), alloc)) = newest else {
+            let (listing, next) = list(context, index).await?;
+            if next == Index::default() {
+                // There is nothing left to block on.
+                tokio::time::sleep(LOOK_BACK).await;
+            }
+            return Ok((listing, next));
+        };
+        tokio::select! {
+            listing = list(context, index) => listing,
+            () = undoing(context, &alloc, at) => {
+                // One that has ended may only have been collected.
+                if was_live {
+                    context.send(News::Rewound);
+                }
+                list(context, Index::default()).await
             }
         }
     };
     follow(line, read, |listing| {
+        if let Ok(listing) = &listing {
+            let listed = listing
+                .iter()
+                .map(|alloc| (alloc.reference(), (alloc.modify_index, alloc.is_live())));
+            let before = std::mem::replace(&mut *seen(), listed.collect());
+            // Listings come from the leader, one after the other.
+            let went_back =
+                |(alloc, now): (_, &(u64, _))| before.get(alloc).is_some_and(|then| then.0 > now.0);
+            if seen().iter().any(went_back) {
+                context.send(News::Rewound);
+            }
+        }
         context.send(News::Listing(listing.into()))
     })
     .await;
+}
+
+async fn list(context: &Context, index: Index) -> Result<(Vec<Allocation>, Index), Error> {
+    let nomad = &context.nomad;
+    match &context.config.only {
+        Some(alloc) => match nomad.one_allocation(alloc, index).await {
+            // As in any listing, absence proves nothing until the planner has asked.
+            Err(error) if error.is(StatusCode::NOT_FOUND, "alloc") => Ok(Default::default()),
+            listing => listing,
+        },
+        None => nomad.node_allocations(&context.node_id, index).await,
+    }
+}
+
+/// Returns once Nomad has lost the newest change to the node's allocations, made `at` this index.
+/// A restored snapshot that undoes any change undoes that one, and wakes no query for a later index.
+async fn undoing(context: &Context, alloc: &AllocRef, at: u64) {
+    loop {
+        tokio::time::sleep(LOOK_BACK).await;
+        // The other watches report an outage.
+        let now = context.nomad.modify_index(alloc).await;
+        if now.is_ok_and(|now| now < Some(at)) {
+            return;
+        }
+    }
 }
 
 async fn resync(context: Context) {

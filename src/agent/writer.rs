@@ -7,7 +7,8 @@ use metrics::{counter, histogram};
 use tracing::{debug, info, warn};
 
 use crate::consul::Consul;
-use crate::reconcile::{Action, Reason, Write};
+use crate::http::Error;
+use crate::reconcile::{Action, Plan, Reason, Write};
 use crate::watch::Backoff;
 
 /// After writing for this long, the rest of a plan is too old to act on without looking again.
@@ -23,7 +24,8 @@ pub(super) struct Writer {
 struct Repeat {
     backoff: Backoff,
     due: Instant,
-    failed: bool,
+    /// Why the last attempt failed.
+    failure: Option<Error>,
 }
 
 #[derive(Default)]
@@ -44,7 +46,7 @@ impl Writer {
     ) -> Written {
         let asked: BTreeSet<_> = actions.iter().map(|action| &action.entry_id).collect();
         self.repeats
-            .retain(|id, repeat| asked.contains(id) || (repeat.failed && !complete));
+            .retain(|id, repeat| asked.contains(id) || (repeat.failure.is_some() && !complete));
 
         let start = Instant::now();
         let mut written = Written::default();
@@ -56,7 +58,7 @@ impl Writer {
             let fresh = || Repeat {
                 backoff: Backoff::new(),
                 due: start,
-                failed: false,
+                failure: None,
             };
             let repeat = self
                 .repeats
@@ -64,7 +66,8 @@ impl Writer {
                 .or_insert_with(fresh);
             let mut again = repeat.due;
             if repeat.due <= start {
-                let succeeded = write(consul, action, &mut repeat.failed).await;
+                repeat.failure = write(consul, action, repeat.failure.is_some()).await.err();
+                let succeeded = repeat.failure.is_none();
                 repeat.due = Instant::now() + repeat.backoff.delay();
                 written.any |= succeeded;
                 written.failed |= !succeeded;
@@ -74,9 +77,18 @@ impl Writer {
         }
         written
     }
+
+    /// The failure that keeps the agent from being in sync, if any. A refusal is the matter of one
+    /// service, which must hold up no other, for as long as Consul has taken some entry.
+    pub(super) fn obstacle(&self, plan: &Plan) -> Option<&Error> {
+        let registers = |action: &&Action| matches!(action.write, Write::Register(_));
+        let none_in_place = plan.actions.iter().filter(registers).count() >= plan.wanted;
+        let mut failures = self.repeats.values().flat_map(|repeat| &repeat.failure);
+        failures.find(|error| none_in_place || error.may_pass())
+    }
 }
 
-async fn write(consul: &Consul, action: &Action, failed: &mut bool) -> bool {
+async fn write(consul: &Consul, action: &Action, failed_before: bool) -> Result<(), Error> {
     let Action {
         write,
         entry_id,
@@ -103,7 +115,7 @@ async fn write(consul: &Consul, action: &Action, failed: &mut bool) -> bool {
     match &result {
         Ok(()) if *reason == Reason::HoldExpired => log!(warn, "{done}"),
         Ok(()) => log!(info, "{done}"),
-        Err(error) if std::mem::replace(failed, true) => {
+        Err(error) if failed_before => {
             log!(debug, cause = error.to_string(), "still not {done}")
         }
         Err(error) => log!(warn, cause = error.to_string(), "not {done}; retrying"),
@@ -115,5 +127,5 @@ async fn write(consul: &Consul, action: &Action, failed: &mut bool) -> bool {
             .iter()
             .for_each(|since| histogram!("perch_handoff_seconds").record(since.elapsed()));
     }
-    result.is_ok()
+    result
 }

@@ -1,12 +1,13 @@
 //! The body of a registration, and the checks in it that only perch can pass.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::Consul;
-use crate::http::Error;
-use crate::model::{Check, Probe, Registration};
+use super::{Consul, instance};
+use crate::http::{Error, Request};
+use crate::model::{Check, Health, Instance, Probe, Registration};
 
 /// Consul removes an entry that is critical for this long, which matters only while perch is down.
 const REAP_AFTER: &str = "10m";
@@ -21,15 +22,55 @@ impl Consul {
         self.register(entry).await?;
         for (id, check) in entry.checks_by_id() {
             if check.probe == Probe::Vouched {
-                self.http
-                    .put(&["agent", "check", "update", &id])
-                    .body(&json!({ "Status": "passing", "Output": "Nomad has it registered" }))
-                    .needs(format!("service:write on {:?}", entry.name))
-                    .send()
-                    .await?;
+                let update = self.update(entry, &id, Health::Passing, "Nomad has it registered");
+                update.send().await?;
             }
         }
         Ok(())
+    }
+
+    /// Like `renew`, with an output of the caller's own.
+    pub(crate) async fn renew_as(
+        &self,
+        entry: &Registration,
+        health: Health,
+        output: &str,
+        patience: Duration,
+    ) -> Result<(), Error> {
+        let update = self.update(entry, &Registration::check_id(&entry.id, 0), health, output);
+        update.timeout(patience).send().await.map(drop)
+    }
+
+    /// What the local agent has under `id`.
+    pub(crate) async fn local_entry(&self, id: &str) -> Result<Option<Instance>, Error> {
+        let read = |list, field| {
+            let request = self.http.get(&["agent", list]);
+            request.query("filter", format!("{field} == {id:?}"))
+        };
+        let (mut services, checks): (
+            BTreeMap<String, instance::Service>,
+            BTreeMap<String, instance::Check>,
+        ) = tokio::try_join!(
+            read("services", "ID").json(),
+            read("checks", "ServiceID").json()
+        )?;
+        Ok(services.remove(id).map(|service| Instance {
+            checks: checks.into_values().map(Into::into).collect(),
+            ..service.into()
+        }))
+    }
+
+    fn update(
+        &self,
+        entry: &Registration,
+        check: &str,
+        health: Health,
+        output: &str,
+    ) -> Request<'_> {
+        self.http
+            .put(&["agent", "check", "update", check])
+            .body(&json!({ "Status": health, "Output": output }))
+            .needs(format!("service:write on {:?}", entry.name))
     }
 }
 

@@ -10,7 +10,7 @@ mod service;
 mod submit;
 mod validation;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
@@ -138,6 +138,21 @@ impl Nomad {
         let request = self.read(&alloc.namespace, &["allocation", &alloc.id]);
         let found = unless_unknown(request.json::<allocation::Wire>().await, "alloc")?;
         Ok(found.map(|wire| wire.0))
+    }
+
+    /// Of an allocation that Nomad knows, without the cost of reading its job.
+    pub(crate) async fn modify_index(&self, alloc: &AllocRef) -> Result<Option<u64>, Error> {
+        #[derive(Deserialize)]
+        #[serde(rename_all = "PascalCase")]
+        struct Wire {
+            modify_index: u64,
+        }
+        let request = self.read(&alloc.namespace, &["allocations"]);
+        let request = request
+            .query("prefix", &alloc.id)
+            .query("task_states", false);
+        let stubs: Vec<Wire> = request.json().await?;
+        Ok(stubs.first().map(|stub| stub.modify_index))
     }
 
     /// As a listing of one.
@@ -279,6 +294,24 @@ impl Nomad {
     pub(crate) async fn has_job(&self, job: &JobRef) -> Result<bool, Error> {
         let request = self.read(&job.namespace, &["job", &job.id, "summary"]);
         Ok(unless_unknown(request.send().await, "job")?.is_some())
+    }
+
+    /// The jobs with a running allocation. Unlike the list of jobs, this takes only `read-job`.
+    pub(crate) async fn running_jobs(&self, namespace: &str) -> Result<BTreeSet<JobRef>, Error> {
+        #[derive(Deserialize)]
+        #[serde(rename_all = "PascalCase")]
+        struct Wire {
+            namespace: String,
+            #[serde(rename = "JobID")]
+            id: String,
+        }
+        let request = self
+            .read(namespace, &["allocations"])
+            .query("task_states", false);
+        let request = request.query("filter", r#"ClientStatus == "running""#);
+        let stubs: Vec<Wire> = request.json().await?;
+        let job = |Wire { namespace, id }| JobRef { namespace, id };
+        Ok(stubs.into_iter().map(job).collect())
     }
 
     /// The jobs that have `service` in Nomad's own registry.

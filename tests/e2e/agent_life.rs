@@ -195,7 +195,7 @@ fn a_dry_run_prints_the_plan_and_changes_nothing() {
             .on("a")
             .add_group("bad", "bad")
             .on("a")
-            .meta("perch_share", "10,5"),
+            .meta("perch_name", "a.b"),
     );
     let alloc = stage
         .live()
@@ -306,4 +306,41 @@ fn connections_do_not_grow_with_allocations() {
     let pid = stage.with_process("perch-a", |process| process.0.id());
     let connections = harness::sandbox::connections(pid);
     assert!((3..=16).contains(&connections), "{connections} connections");
+}
+
+#[test]
+fn of_two_agents_on_a_node_one_yields_until_the_other_dies() {
+    let stage = Stage::private("web");
+    let shop = stage.nomad.in_namespace("shop");
+    stage.launch_perch_agent("a", &["--namespace", "default,shop"]);
+    stage.nomad.deploy(&stage.job().on("a"));
+    stage.route().await_only("v1");
+    let load = stage.route().load();
+
+    let mut second = stage.perch("a");
+    second.args(["agent", "--log-format", "json"]);
+    second.env("CONSUL_HTTP_TOKEN", "another");
+    stage.launch("perch-second", second).unwrap();
+    let said = |message| wait_for(message, || stage.logged(message), |said| !said.is_empty());
+    let yielding = said("yielding to another agent on this node").remove(0);
+    assert_eq!(yielding["differs_in"], "perch-namespaces, perch-token");
+    let is_signed = || {
+        stage.consul.instances("web")[0]
+            .meta
+            .contains_key("perch-token")
+    };
+    wait_until("the second agent's entry", is_signed);
+    stage.await_traefik_reload();
+    let settled = stage.consul.instances("web");
+
+    // The first still serves the namespace that the second does not.
+    shop.deploy(&Job::new("cart").on("a"));
+    stage.await_entries("cart", &shop.live("cart"));
+    assert_eq!(stage.consul.instances("web"), settled);
+
+    stage.kill("perch-second");
+    said("taking over from the other agent");
+    wait_until("the first agent's entry", || !is_signed());
+    stage.await_agents();
+    load.assert_lossless(&["v1"]);
 }

@@ -1,12 +1,14 @@
 //! Things around the agent fail under load, and the entries end up right.
 
+use std::time::Instant;
+
 use harness::cluster::NODES;
 use harness::consul::Instance;
 use harness::job::{Job, SECOND};
 use harness::load::Load;
 use harness::proxy::{Fault, Proxy};
 use harness::sandbox::Signal;
-use harness::{wait_for, wait_until};
+use harness::{http, wait_for, wait_until};
 use reqwest::Method;
 use serde_json::json;
 
@@ -293,4 +295,30 @@ fn a_hold_ends_in_time_and_a_namespace_with_the_same_names_is_no_peer() {
                 .unwrap()
                 .contains("half the shutdown delay")
     );
+}
+
+#[test]
+fn after_a_snapshot_restore_the_agent_follows_nomad_back() {
+    let stage = Stage::private("web");
+    let job = stage.job().on("a");
+    stage.nomad.deploy(&job);
+    stage.await_exactly(1, 0);
+    let url = format!("{}/v1/operator/snapshot", stage.nomad.url);
+    let snapshot = http().get(&url).send().unwrap().bytes().unwrap();
+    stage.nomad.deploy_canaries(&job.version("v2"));
+    stage.await_exactly(1, 1);
+    stage.split("100");
+    stage.route().await_only("v2");
+
+    let restore = http().put(&url).body(snapshot).send().unwrap();
+    restore.error_for_status().unwrap();
+    let restored = Instant::now();
+    stage.await_exactly(1, 0);
+    // A blocking query would return by itself after a minute.
+    assert!(
+        restored.elapsed().as_secs() < 30,
+        "{:?}",
+        restored.elapsed()
+    );
+    stage.route().await_only("v1");
 }

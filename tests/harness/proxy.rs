@@ -16,11 +16,16 @@ pub enum Fault {
     Flood,
     /// Nomad's events get through, but reads of its registry show it as it was at the start.
     StaleRegistry,
+    /// Consul denies the registration of promoted instances under this name.
+    RefuseEntries(&'static str),
 }
 
 impl Fault {
     fn lets_through(self) -> bool {
-        matches!(self, Self::None | Self::StaleRegistry)
+        matches!(
+            self,
+            Self::None | Self::StaleRegistry | Self::RefuseEntries(_)
+        )
     }
 }
 
@@ -87,7 +92,9 @@ async fn serve(
             }
             Ok(())
         }
-        Fault::Hang | Fault::None | Fault::StaleRegistry => std::future::pending().await,
+        Fault::Hang | Fault::None | Fault::StaleRegistry | Fault::RefuseEntries(_) => {
+            std::future::pending().await
+        }
     }
 }
 
@@ -104,6 +111,14 @@ async fn relay(
             && request.contains("/services")
             && !request.contains("/00000000-0000")
     };
+    const DENIED: &[u8] = b"HTTP/1.1 403 Forbidden\r\nContent-Length: 17\r\n\r\nPermission denied";
+    let is_refused = |request: &[u8]| match *faults.borrow() {
+        Fault::RefuseEntries(name) => {
+            let request = String::from_utf8_lossy(request);
+            request.starts_with("PUT") && request.contains(&format!("-stable-{name}-"))
+        }
+        _ => false,
+    };
     let (mut request, mut reply) = (Vec::with_capacity(8192), Vec::with_capacity(8192));
     loop {
         tokio::select! {
@@ -112,6 +127,7 @@ async fn relay(
                 _ if *faults.borrow() == Fault::StaleRegistry && reads_registry(&request) => {
                     client.write_all(EMPTY).await?;
                 }
+                _ if is_refused(&request) => client.write_all(DENIED).await?,
                 _ => server.write_all(&request).await?,
             },
             read = server.read_buf(&mut reply) => match read? {

@@ -3,11 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{bail, ensure};
+use futures_util::{StreamExt, TryStreamExt, stream};
 
 use crate::agent::consider;
 use crate::consul::Survey;
 use crate::diagnose::{self, ConsulSide, JobStatus, NomadSide};
-use crate::http::{Error, Index};
+use crate::http::{Error, Index, PARALLEL};
 use crate::model::{
     Allocation, Health, Instance, JobRef, Node, Presence, Provider, Scope, StoredSplit,
 };
@@ -25,9 +26,11 @@ pub(crate) enum Subject {
     Job(String),
     /// The jobs behind a service's name in the job or in Consul.
     Service(String),
-    /// Every job that has a perch entry.
+    /// Every job that has a perch entry, or runs a service that has opted in.
     All,
 }
+
+type Jobs = BTreeMap<JobRef, BTreeSet<String>>;
 
 impl Inspector {
     /// With a sentence for each back end that did not answer.
@@ -44,11 +47,17 @@ impl Inspector {
             .map(|(survey, _)| survey);
         let mut outages = BTreeSet::new();
         let mut statuses = Vec::new();
-        for job in self.jobs(namespace, subject, survey.as_ref()).await? {
+        let mut jobs = self.jobs(namespace, subject, survey.as_ref()).await?;
+        if let Subject::All = subject
+            && let Err(error) = self.add_unlisted(namespace, &mut jobs).await
+        {
+            outages.insert(format!("cannot look for jobs without entries: {error}"));
+        }
+        for (job, names) in jobs {
             let nomad = self.nomad_side(&job).await;
             let consul = match &survey {
                 Ok(survey) => self
-                    .consul_side(&job, survey, nomad.as_ref().ok(), &mut outages)
+                    .consul_side(&job, names, survey, nomad.as_ref().ok(), &mut outages)
                     .await
                     .map_err(|error| error.to_string()),
                 Err(error) => Err(error.to_string()),
@@ -84,45 +93,45 @@ impl Inspector {
         Ok((statuses, outages))
     }
 
+    /// Each with the names in which its entries were found on the way.
     async fn jobs(
         &self,
         namespace: &str,
         subject: &Subject,
         survey: Result<&Survey, &Error>,
-    ) -> anyhow::Result<BTreeSet<JobRef>> {
+    ) -> anyhow::Result<Jobs> {
         let service = match subject {
             Subject::Job(id) => {
-                return Ok(BTreeSet::from([JobRef {
-                    namespace: namespace.to_owned(),
-                    id: id.clone(),
-                }]));
+                let (namespace, id) = (namespace.to_owned(), id.clone());
+                return Ok(Jobs::from([(JobRef { namespace, id }, BTreeSet::new())]));
             }
             Subject::Service(name) => Some(name.trim()),
             Subject::All => None,
         };
-        let mut jobs = BTreeSet::new();
+        let mut jobs = Jobs::new();
         if let Ok(survey) = survey {
             let catalog = self
                 .traffic
                 .consul
                 .catalog(survey.names_of(|_| true))
                 .await?;
-            let owners = catalog.values().flatten().filter_map(|entry| {
-                let named =
-                    |name: &str| service.is_none_or(|service| service.eq_ignore_ascii_case(name));
-                entry
-                    .owner()
-                    .filter(|owner| named(&entry.name) || named(&owner.service))
-            });
-            jobs.extend(
-                owners
-                    .map(|owner| owner.job)
-                    .filter(|job| namespace == "*" || job.namespace == namespace),
-            );
+            let named =
+                |name: &str| service.is_none_or(|service| service.eq_ignore_ascii_case(name));
+            for entry in catalog.values().flatten() {
+                if let Some(owner) = entry.owner()
+                    && (named(&entry.name) || named(&owner.service))
+                    && (namespace == "*" || owner.job.namespace == namespace)
+                {
+                    jobs.entry(owner.job)
+                        .or_default()
+                        .insert(entry.name.clone());
+                }
+            }
         }
         match (service, survey) {
             (Some(service), _) if jobs.is_empty() => {
-                jobs.extend(self.nomad.jobs_with_service(namespace, service).await?);
+                let found = self.nomad.jobs_with_service(namespace, service).await?;
+                jobs.extend(found.into_iter().map(|job| (job, BTreeSet::new())));
                 ensure!(
                     !jobs.is_empty(),
                     "neither perch nor Nomad's registry has a service {service:?} in namespace \
@@ -135,8 +144,27 @@ impl Inspector {
         Ok(jobs)
     }
 
+    /// Adds the running jobs that ask for perch and have no entry at all.
+    async fn add_unlisted(&self, namespace: &str, jobs: &mut Jobs) -> Result<(), Error> {
+        let mut running = self.nomad.running_jobs(namespace).await?;
+        running.retain(|job| !jobs.contains_key(job));
+        let reads = running.into_iter().map(|job| async {
+            let asks = self
+                .nomad
+                .job(&job)
+                .await?
+                .is_some_and(|job| job.uses_perch());
+            Ok::<_, Error>(asks.then_some((job, BTreeSet::new())))
+        });
+        let found: Vec<_> = stream::iter(reads).buffered(PARALLEL).try_collect().await?;
+        jobs.extend(found.into_iter().flatten());
+        Ok(())
+    }
+
     async fn nomad_side(&self, job: &JobRef) -> Result<NomadSide, Error> {
+        let (placements, _) = self.nomad.placements(job, Index::default()).await?;
         Ok(NomadSide {
+            placed: placements.into_iter().map(|placed| placed.id).collect(),
             deployment: self.nomad.latest_deployment(job).await?,
             allocations: self.nomad.job_allocations(job).await?,
             ..NomadSide::default()
@@ -146,24 +174,33 @@ impl Inspector {
     async fn consul_side(
         &self,
         job: &JobRef,
+        mut names: BTreeSet<String>,
         survey: &Survey,
         nomad: Option<&NomadSide>,
         outages: &mut BTreeSet<String>,
     ) -> Result<ConsulSide, Error> {
         // Without allocations to go by, only the entries themselves can say whose they are.
-        let allocs: BTreeSet<_> = nomad
-            .iter()
-            .flat_map(|nomad| &nomad.allocations)
-            .map(|alloc| &*alloc.id)
-            .collect();
-        let names = survey.names_of(|alloc| allocs.is_empty() || allocs.contains(alloc));
+        let nomads = nomad.filter(|nomad| !nomad.allocations.is_empty());
+        names.extend(
+            survey.names_of(|alloc| nomads.is_none_or(|nomad| nomad.placed.contains(alloc))),
+        );
+        // An entry can outlast Nomad's memory of its allocation.
+        let allocs = nomad.iter().flat_map(|nomad| &nomad.allocations);
+        let declared = allocs
+            .flat_map(|alloc| &alloc.services)
+            .flat_map(|service| [service.stable_name(), service.canary_name()]);
+        names.extend(
+            declared
+                .flatten()
+                .filter(|name| survey.names.contains_key(name)),
+        );
         let canaries = nomad.iter().flat_map(|nomad| &nomad.allocations);
         let canaries = canaries
             .filter(|alloc| alloc.canary)
             .map(|alloc| alloc.id.clone());
         let mut seen = self
             .traffic
-            .observe_names(names, canaries.collect())
+            .observe_names(Vec::from_iter(names), canaries.collect())
             .await?;
         if let Err(error) = self.traffic.ask_traefik(&mut seen).await {
             outages.insert(format!("cannot confirm Traefik's shares: {error}"));

@@ -1,6 +1,6 @@
 //! Nomad's view of a job beside Consul's. Either may be missing.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
@@ -15,6 +15,8 @@ use crate::routing::{Catalog, Pool, Route, RouterKind, Routers, Witness};
 #[derive(Default)]
 pub(crate) struct NomadSide {
     pub(crate) deployment: Option<Deployment>,
+    /// The IDs of all its allocations, also of those that have ended.
+    pub(crate) placed: BTreeSet<String>,
     pub(crate) allocations: Vec<Allocation>,
     /// What the agents' own planner makes of them, by allocation and slot.
     pub(crate) absences: BTreeMap<(String, String), Absence>,

@@ -1,7 +1,8 @@
 //! What `perch status` shows.
 
 use harness::job::{Job, service};
-use harness::wait_for;
+use harness::nomad::Alloc;
+use harness::{wait_for, wait_until};
 use serde_json::{Value, json};
 
 use crate::stage::Stage;
@@ -82,7 +83,7 @@ fn it_names_the_first_broken_link() {
     let job = Job::new("plain").meta("perch", "false").on("a");
     let job = job
         .add_group("bad", "bad")
-        .meta("perch_grace", "soon")
+        .meta("perch_name", "a.b")
         .on("a");
     let job = job.add_group("orphan", "orphan").on("b");
     let job = job
@@ -135,6 +136,34 @@ fn it_names_the_first_broken_link() {
         || stage.run(&["status", "plain"]),
         |run| run.stdout.contains("connection refused"),
     );
-    text.says("\"soon\" is not a duration")
+    text.says("\"a.b\" is not valid")
         .says("to fix: add perch = \"true\"");
+}
+
+#[test]
+fn it_omits_neither_a_job_without_entries_nor_an_entry_without_an_instance() {
+    let stage = Stage::private("web");
+    let job = stage.job().add_group("gone", "gone").shutdown_delay(0);
+    stage.nomad.deploy(&job);
+    stage
+        .nomad
+        .deploy(&Job::new("nameless").meta("perch_name", "a.b"));
+    wait_for(
+        "the entry",
+        || stage.consul.allocations("gone"),
+        |allocs| allocs.len() == 1,
+    );
+    stage.run(&["status"]).says("\"a.b\" is not valid");
+
+    stage.kill_agents();
+    stage.nomad.submit(&stage.job());
+    let has_ended = |alloc: &Alloc| alloc.group == "gone" && alloc.client_status == "complete";
+    wait_until("the group to end", || {
+        stage.nomad.allocations("web").iter().any(has_ended)
+    });
+    let stale = &stage.status()["instances"][0];
+    assert_eq!(
+        json!([stale["consul_name"], stale["stopped"]]),
+        json!(["gone", true])
+    );
 }

@@ -129,13 +129,8 @@ pub(crate) fn review(
 
 /// The names of the job's canaries, as far as they can be told without an allocation.
 pub(crate) fn canary_names(job: &Job) -> Vec<String> {
-    let name = |service: &ServiceSpec| {
-        let settings = Settings::parse(&service.meta, |text| Ok(text.to_owned())).ok()?;
-        let names = settings.names(&service.name, service.provider).ok()?;
-        Some(names.canary?.to_string())
-    };
     let services = job.groups.iter().flat_map(Group::perch_services);
-    services.filter_map(name).collect()
+    services.filter_map(ServiceSpec::canary_name).collect()
 }
 
 impl Review {

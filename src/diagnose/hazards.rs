@@ -102,7 +102,16 @@ fn timing(job: &Job, group: &Group, service: &ServiceSpec) -> Vec<String> {
         return causes;
     }
     let show = humantime::format_duration;
-    if service.shutdown_delay < SHORTEST_DELAY {
+    let task_delay = service.shutdown_delay.saturating_sub(service.group_delay);
+    if let (Some(task), Provider::Consul) = (&service.task, service.provider)
+        && task_delay < SHORTEST_DELAY
+    {
+        causes.push(format!(
+            "Nomad keeps a task's service in Consul through the group's shutdown_delay, so load \
+             balancers still send requests to instances that have stopped; give the task {task:?} \
+             shutdown_delay = \"10s\", or \"20s\" if Traefik polls"
+        ));
+    } else if service.shutdown_delay < SHORTEST_DELAY {
         let has = match service.shutdown_delay {
             Duration::ZERO => "it has no shutdown_delay".into(),
             delay => format!("its shutdown_delay is only {}", show(delay)),

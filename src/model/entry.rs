@@ -150,6 +150,8 @@ pub(crate) struct Registration {
 impl Registration {
     /// Consul does not hand check definitions back, so their digest is kept under this key.
     pub(crate) const CHECKS_KEY: &str = "perch-checks";
+    /// On a canary, the URL of a check that a load balancer could repeat.
+    pub(crate) const PROBE_KEY: &str = "perch-probe";
 
     /// Marks an entry that follows Nomad because nothing accepts TCP on its port.
     pub(crate) const UNPROBED_KEY: &str = "perch-unprobed";
@@ -273,6 +275,24 @@ pub(crate) enum Probe {
     /// Passes from its registration on. It does not expire, since an agent's death must not take
     /// instances out of service.
     Vouched,
+}
+
+impl Probe {
+    /// Its URL, if a GET of that is all there is to it.
+    pub(crate) fn plain_url(&self) -> Option<&str> {
+        let Self::Http {
+            url,
+            method,
+            headers,
+            body,
+            ..
+        } = self
+        else {
+            return None;
+        };
+        let is_get = method.is_empty() || method.eq_ignore_ascii_case("GET");
+        (is_get && headers.is_empty() && body.is_empty()).then_some(url)
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]

@@ -112,6 +112,7 @@ impl Settings {
     }
 
     /// The Consul names for a service that Nomad registers as `source`.
+    #[cfg(test)]
     pub(crate) fn names(&self, source: &str, provider: Provider) -> Result<Names, BadSetting> {
         Ok(Names {
             stable: self.stable_name(source, provider)?,

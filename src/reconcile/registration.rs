@@ -99,6 +99,9 @@ impl Pass<'_> {
             };
             tags = with_share;
             meta.extend(candidacy.to_meta());
+            let mut urls = checks.iter().filter_map(|check| check.probe.plain_url());
+            let url = urls.find(|url| url.len() <= MAX_META_VALUE);
+            meta.extend(url.map(|url| (Registration::PROBE_KEY.to_owned(), url.to_owned())));
         }
         let tags = self.accept(subject, self.config.routers.sanitize(tags));
         meta.extend(owner.to_meta());

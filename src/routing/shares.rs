@@ -68,13 +68,21 @@ impl Routers {
         lookups.collect()
     }
 
-    pub(crate) fn meters(&self, pool: &Pool) -> Meters {
+    /// `None` if no load balancer counts the pool's requests by role.
+    pub(crate) fn meters(&self, pool: &Pool) -> Option<Meters> {
+        // Traefik may give a default service to an entry whose users all come through Fabio. An
+        // entry with no route in its tags has its router elsewhere in Traefik.
+        let has_route = |router: &&Router| pool.fronts().any(|front| router.serves(&front.tags));
+        let mut serving = Vec::from_iter(self.0.iter().filter(has_route));
+        if serving.is_empty() {
+            serving.extend(&self.0);
+        }
         let mut all = Meters::default();
-        for Meters { canary, stable } in self.0.iter().map(|router| router.meters(pool)) {
+        for Meters { canary, stable } in serving.iter().map(|router| router.meters(pool)) {
             all.canary.extend(canary);
             all.stable.extend(stable);
         }
-        all
+        Some(all).filter(|all| !all.stable.is_empty())
     }
 
     /// The routes that `tags` ask for, in words.

@@ -3,7 +3,7 @@
 mod limits;
 mod output;
 
-use harness::job::{Job, router};
+use harness::job::{Job, SECOND, router};
 use harness::programs::NOMAD;
 use serde_json::json;
 
@@ -200,6 +200,15 @@ fn check_shows_names_and_routes_and_finds_what_drops_traffic() {
     check(&job.clone().shutdown_delay(2))
         .exits(0)
         .says("is only 2s");
+    let in_task = job
+        .clone()
+        .ordinary()
+        .group(|group| group["Tasks"][0]["Services"] = group["Services"].take());
+    check(&in_task)
+        .exits(0)
+        .says("give the task \"server\" shutdown_delay = \"10s\"");
+    let in_task = in_task.group(|group| group["Tasks"][0]["ShutdownDelay"] = json!(10 * SECOND));
+    check(&in_task).exits(0).says("0 warnings");
     check(&job.clone().canary_tags(&[&router("checked")]))
         .exits(0)
         .says("redefine production's");
@@ -216,11 +225,12 @@ fn check_shows_names_and_routes_and_finds_what_drops_traffic() {
         .clone()
         .by_share()
         .tag("traefik.http.middlewares.checked.headers.customrequestheaders.a=2");
+    check(&redefined).exits(0);
+    let redefined = redefined.tag("traefik.http.middlewares.checked.headers.novel=1");
     check(&redefined)
         .exits(1)
-        .says("router \"checked\" differs from the live one in service")
-        .says("in headers.customrequestheaders.a")
-        .says("give it a new name");
+        .says("middleware \"checked\" differs from the live one in headers.customrequestheaders.a")
+        .says("does not know the option");
     check(&job.clone().provider("consul").meta("perch", "false"))
         .exits(1)
         .says("changing the provider");

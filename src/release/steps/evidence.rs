@@ -12,7 +12,7 @@ use super::probe::Prober;
 use super::scrapes::Scrapes;
 use crate::judge::{AllocHealth, Comparison, Finding, HealthHistory, Sample};
 use crate::model::{Instance, Job, Placement, Role, Share, host_port};
-use crate::routing::{Catalog, Meters, Pool, RouterKind, Routers, Witness};
+use crate::routing::{Catalog, Pool, Routers};
 
 /// One line of a step's table.
 #[derive(Clone, Serialize)]
@@ -74,7 +74,7 @@ impl<'a> Evidence<'a> {
     /// What to tell the user before the first step, if `--prometheus` misses any service.
     pub(super) fn warning(&self, catalog: &Catalog, routers: &Routers) -> Option<String> {
         let pools = self.pools(catalog);
-        let unmetered = pools.iter().filter(|pool| meters(routers, pool).is_none());
+        let unmetered = pools.iter().filter(|pool| routers.meters(pool).is_none());
         let names = Vec::from_iter(unmetered.map(|pool| pool.name));
         let consequence = match names.len() == pools.len() {
             true => "Traefik's metrics judge nothing in this release",
@@ -100,8 +100,9 @@ impl<'a> Evidence<'a> {
                     earlier.add(&comparison.stable);
                 }
             }
-            let meters =
-                meters(routers, &pool).filter(|_| self.reads_metrics() && share != Share::NONE);
+            let meters = routers
+                .meters(&pool)
+                .filter(|_| self.reads_metrics() && share != Share::NONE);
             let comparison = match share {
                 Share::ALL => Comparison::against(earlier.clone()),
                 _ => Comparison::default(),
@@ -233,18 +234,6 @@ impl<'a> Evidence<'a> {
         };
         self.services.iter().flat_map(of_service).collect()
     }
-}
-
-/// `None` if Traefik counts none of the pool's requests.
-fn meters(routers: &Routers, pool: &Pool) -> Option<Meters> {
-    // Traefik may give a default service to an entry whose users all come through Fabio. An entry
-    // with no route in its tags has its router elsewhere in Traefik.
-    let routes = routers.read(pool, &Witness::default()).routes;
-    let elsewhere = !routes.is_empty()
-        && routes
-            .iter()
-            .all(|route| route.router != RouterKind::Traefik);
-    Some(routers.meters(pool)).filter(|meters| !elsewhere && !meters.stable.is_empty())
 }
 
 fn longest_check_interval(job: &Job) -> Duration {

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use super::labels::{Kind, Labels, Object};
 use super::services::is_plain;
 use super::{Service, Version, in_catalog, in_file, options};
-use crate::model::{Instance, Share, host_port};
+use crate::model::{Instance, Registration, Share, host_port};
 
 /// Options that may differ from one instance to the next.
 pub(super) const PER_SERVER: [&str; 2] = ["loadbalancer.server.port", "loadbalancer.server.scheme"];
@@ -139,7 +139,7 @@ pub(super) fn child<'a>(
 
 /// Traefik's version of the canary's own check, if that is a plain request to `target`.
 fn health_check(canary: &Instance, target: &str) -> Option<Value> {
-    let url = canary.meta.get("perch-probe")?;
+    let url = canary.meta.get(Registration::PROBE_KEY)?;
     let path = url
         .strip_prefix(target)
         .filter(|path| path.starts_with('/'))?;

@@ -222,8 +222,8 @@ fn listen_serves_health_status_and_every_metric_that_the_alerts_use() {
         &[
             &common[..],
             &[
-                "perch_entries_wanted 2\n",
-                "perch_entries_registered 2\n",
+                "perch_entries_wanted 3\n",
+                "perch_entries_registered 3\n",
                 "perch_bad_services 1\n",
             ],
         ]

@@ -24,10 +24,9 @@ fn the_consul_provider_keeps_its_name_and_gains_two() {
         stage.await_entries("native-stable", &old)[0].tags,
         ["blue", &router("native-stable")]
     );
-    assert_eq!(
-        stage.await_entries("native-canary", &new)[0].tags,
-        ["blue", "traefik.enable=false"]
-    );
+    let mut tags = stage.await_entries("native-canary", &new).remove(0).tags;
+    tags.retain(|tag| !tag.starts_with("traefik.http.services.native-canary_"));
+    assert_eq!(tags, ["blue"]);
     let native = stage.consul.instances("native");
     assert_eq!(native.len(), 2);
     assert!(

@@ -55,11 +55,14 @@ fn the_two_names_never_mix_and_the_canary_name_ends_empty() {
             .all(|instance| instance.tags[1] == "live")
     );
     let canaries: Vec<_> = canary.finish().into_iter().flatten().collect();
-    assert!(
-        canaries
+    for instance in canaries {
+        let own = instance
+            .tags
             .iter()
-            .all(|instance| new.contains(&instance.alloc().into()) && instance.tags == ["next"])
-    );
+            .filter(|tag| !tag.starts_with("traefik.http.services."));
+        assert_eq!(Vec::from_iter(own), ["next"]);
+        assert!(new.contains(&instance.alloc().into()));
+    }
 }
 
 #[test]

@@ -220,7 +220,10 @@ fn an_overlay_ends_when_productions_tags_change_before_the_canarys_entry_does() 
     let mut scene = Scene::new();
     scene.place(1, 0, Role::Stable, &[RULE]);
     scene.canary(&[], &[RULE]);
-    assert_eq!(scene.routers_after(0), ["share_web 10", "standby_web 8"]);
+    assert_eq!(
+        scene.routers_after(0),
+        ["reserve_web 8", "share_web 10", "standby_web 8"]
+    );
     scene.catalog.get_mut("web").unwrap()[0]
         .tags
         .push("traefik.http.routers.web.middlewares=a@file".into());
@@ -259,7 +262,7 @@ fn an_overlay_leaves_to_its_neighbours_what_they_would_have_won() {
         "strict",
         &["rule=Path(`/t`)", "tls.options=mtls@file"],
     )]);
-    assert_eq!(scene.routers_after(0), ["standby_web 8"]);
+    assert_eq!(scene.routers_after(0), ["reserve_web 8", "standby_web 8"]);
 }
 
 #[test]
@@ -338,6 +341,25 @@ fn a_cover_has_the_newest_tls_options_and_copies_of_middlewares_and_plugins() {
             "web-stable_cover0_gate": { "plugin": { "myGate": { "Rules": [{}, { "key": "b" }] } } },
         })
     );
+}
+
+#[test]
+fn the_standby_outlasts_the_canaries_entries_and_needs_only_nomads_check_to_pass() {
+    let mut scene = Scene::new();
+    let critical = CheckState {
+        id: "c".into(),
+        health: Health::Critical,
+        output: String::new(),
+    };
+    scene
+        .place(1, 0, Role::Stable, &[RULE])
+        .checks
+        .push(critical);
+    scene.canary(&[], &[RULE]);
+    assert!(scene.routers_after(0).contains(&"standby_web 8".into()));
+    scene.remove(9);
+    assert_eq!(scene.routers_after(600), ["reserve_web 8"]);
+    assert!(scene.routers_after(20).is_empty());
 }
 
 #[test]

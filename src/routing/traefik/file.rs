@@ -126,7 +126,7 @@ pub(crate) fn render(inputs: Inputs, dialect: &Dialect) -> Rendered {
         document: Document(file),
         warnings,
         shares,
-        deadline: memories.values().filter_map(|own| own.changing_until).min(),
+        deadline: memories.values().filter_map(Memory::deadline).min(),
         memories,
     }
 }

@@ -21,8 +21,9 @@ pub(in crate::routing::traefik) struct Edition<'a> {
 pub(super) struct Holder<'a> {
     fronts: Vec<&'a Instance>,
     pub(super) services: Vec<Service<'a>>,
-    /// The best and the worst that its entries say.
-    best: Health,
+    /// What Traefik goes by.
+    pub(super) best: Health,
+    /// Of all its entries, perch's too.
     pub(super) worst: Health,
 }
 

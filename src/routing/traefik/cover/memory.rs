@@ -15,7 +15,10 @@ const SETTLING: Duration = Duration::from_secs(3);
 pub(crate) struct Memory {
     editions: BTreeSet<String>,
     /// Until when Traefik may still see tags that have changed.
-    pub(in crate::routing::traefik) changing_until: Option<Instant>,
+    changing_until: Option<Instant>,
+    /// Until when it may still see the midst of a promotion.
+    promoting_until: Option<Instant>,
+    had_canaries: bool,
     uneven_since: Option<Instant>,
     /// Each instance has routes of its own, which no other may serve.
     individual: bool,
@@ -41,6 +44,14 @@ impl Memory {
         }
     }
 
+    /// When the need changes by the passing of time alone.
+    pub(in crate::routing::traefik) fn deadline(&self) -> Option<Instant> {
+        self.changing_until
+            .into_iter()
+            .chain(self.promoting_until)
+            .min()
+    }
+
     /// `shared` says whether the canaries should be getting requests.
     pub(in crate::routing::traefik) fn need(
         &mut self,
@@ -57,6 +68,11 @@ impl Memory {
             self.editions = digests;
         }
         self.changing_until = self.changing_until.filter(|&until| now < until);
+        if std::mem::replace(&mut self.had_canaries, pool.canaries.is_some()) && !self.had_canaries
+        {
+            self.promoting_until = Some(now + LINGER);
+        }
+        self.promoting_until = self.promoting_until.filter(|&until| now < until);
 
         self.individual |= self
             .uneven_since
@@ -79,7 +95,7 @@ impl Memory {
             Need::Cover
         } else if changing || editions.len() > 1 {
             Need::Fallback
-        } else if pool.canaries.is_some() {
+        } else if self.had_canaries || self.promoting_until.is_some() {
             Need::Standby
         } else {
             Need::None

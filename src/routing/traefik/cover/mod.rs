@@ -55,15 +55,24 @@ impl Cover<'_> {
         }
         let names = Naming(self.pool.name);
         let canary_anchor = self.canary_anchor();
-        let (purpose, anchor) = match need {
-            Need::Standby if canary_anchor.is_none() && keeper.is_none() => return,
-            Need::Standby => ("standby", canary_anchor.as_deref().or(keeper)),
-            _ => ("fallback", None),
+        // The canaries' anchor holds if this process dies, and its own if their grace is short.
+        let standbys = [("standby", canary_anchor.as_deref()), ("reserve", keeper)];
+        let below = match need {
+            Need::Standby => standbys
+                .into_iter()
+                .filter(|(_, anchor)| anchor.is_some())
+                .collect(),
+            _ => vec![("fallback", None)],
         };
+        if below.is_empty() {
+            return;
+        }
         let newest = self.copy_routers(live[0], 0);
         for copy in &newest {
-            let name = names.name(purpose, &copy.object.name);
-            self.add_router(copy, copy.shadow.below(), &name, anchor);
+            for (purpose, anchor) in &below {
+                let name = names.name(purpose, &copy.object.name);
+                self.add_router(copy, copy.shadow.below(), &name, *anchor);
+            }
         }
         if let (Need::Cover, Some(keeper)) = (need, keeper) {
             let mut ages = vec![newest];

@@ -8,6 +8,7 @@ use super::super::labels::{Kind, Labels, Object, Options};
 use super::super::overlay::Naming;
 use super::super::services::is_plain;
 use super::super::{Service, in_catalog, in_file, options, twin, weighted};
+use super::editions::Holder;
 use super::{Cover, Edition};
 use crate::model::{Health, Instance, Share};
 
@@ -26,9 +27,13 @@ impl Cover<'_> {
     ) -> Result<Option<String>, String> {
         service.reachable(&self.dialect.traefik)?;
         let name = Naming(self.pool.name).cover(age, &service.name);
-        let promoted = Some(self.promoted(service, Health::Passing))
-            .filter(|passing| !passing.is_empty())
-            .unwrap_or_else(|| self.promoted(service, Health::Warning));
+        // Those in doubt get requests only if there are no others.
+        let tiers: [fn(&Holder) -> bool; 2] = [
+            |holder| holder.worst == Health::Passing,
+            |holder| holder.best != Health::Critical,
+        ];
+        let mut tiers = tiers.into_iter().map(|fit| self.promoted(service, fit));
+        let promoted = tiers.find(|groups| !groups.is_empty()).unwrap_or_default();
         let canaries = self.canaries(service);
 
         let count = |groups: &Groups| groups.values().map(BTreeSet::len).sum::<usize>();
@@ -96,10 +101,10 @@ impl Cover<'_> {
         in_file(&own)
     }
 
-    fn promoted(&self, service: &Service, worst: Health) -> Groups {
+    fn promoted(&self, service: &Service, fit: fn(&Holder) -> bool) -> Groups {
         let holders = self.editions.iter().flat_map(|edition| &edition.holders);
         let own = holders
-            .filter(|holder| holder.worst <= worst)
+            .filter(|holder| fit(holder))
             .filter_map(|holder| holder.counterpart(service));
         group(service, own.map(|own| (own.front, own.options.clone())))
     }

@@ -2,12 +2,12 @@
 
 use tokio::time::Instant;
 
-use super::options::DrainArgs;
-use super::options::Target;
+use super::options::{DrainArgs, Target};
 use super::output::Report;
 use super::progress::Progress;
 use super::rollout::RolloutArgs;
 use crate::release::Notice;
+use crate::rollout::Goal;
 
 /// Withdraw the canaries' routes, let their traffic drain, and fail the deployment
 #[derive(clap::Args)]
@@ -24,12 +24,15 @@ pub(super) struct Args {
 
 impl Args {
     pub(super) async fn run(self) -> anyhow::Result<Report> {
-        let progress = Progress::new();
+        let (start, progress) = (Instant::now(), Progress::new());
         let tell = |notice: Notice| progress.tell(notice);
-        let release =
+        let runner =
             self.rollout
-                .release(self.rollout.nomad.connect()?, self.target.job(), &tell)?;
-        let work = release.abort(self.target.deployment.as_deref(), self.drain.drain());
-        self.rollout.report(&release, Instant::now(), work).await
+                .runner(self.rollout.nomad.connect()?, self.target.job(), &tell)?;
+        let mut order = self
+            .rollout
+            .order(&runner, Goal::Abort, self.target.deployment);
+        order.drain = self.drain.drain();
+        self.rollout.run(&runner, order, start).await
     }
 }

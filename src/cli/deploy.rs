@@ -1,6 +1,5 @@
 //! `perch deploy`
 
-use anyhow::bail;
 use tokio::time::Instant;
 
 use super::jobfile::JobFileArgs;
@@ -10,7 +9,8 @@ use super::rollout::RolloutArgs;
 use super::steps::StepArgs;
 use crate::diagnose::Intent;
 use crate::model::Ending;
-use crate::release::{Notice, Submission, review};
+use crate::release::{Deployable, Notice};
+use crate::rollout::{Goal, Submission};
 
 /// Submit a job, and follow it until its canaries are ready or its rollout has ended
 #[derive(clap::Args)]
@@ -62,51 +62,27 @@ impl Args {
             ));
         };
         let (nomad, job, body) = loaded?;
-        let mut release = self.rollout.release(nomad, job, &tell)?;
-        release.rules.promote = self.promote || (steps.is_some() && !self.steps.no_promote);
-        release.steps = steps;
-
-        let submission = Submission {
-            body,
+        let goal = Goal::Deploy(Submission {
+            job: body.job().clone(),
             preserve_counts: self.preserve_counts,
             supersede: self.supersede,
             surge: self.surge,
+        });
+        let intent = Intent {
+            surge: self.surge.is_some(),
+            steps: steps.is_some(),
         };
-        let work = async {
-            let errors = match review(
-                &release.nomad,
-                &release.traffic,
-                &release.job,
-                &submission.body,
-                Intent {
-                    surge: self.surge.is_some(),
-                    steps: release.steps.is_some(),
-                },
-                &tell,
-            )
-            .await
-            {
-                Ok(review) => {
-                    review
-                        .warnings
-                        .into_iter()
-                        .for_each(|warning| tell(Notice::Warning(warning)));
-                    Vec::from_iter(review.errors)
-                }
-                Err(error) if self.force => vec![format!("cannot check the job: {error:#}")],
-                Err(error) => return Err(error),
-            };
-            if !errors.is_empty() && !self.force {
-                bail!(
-                    "nothing was submitted; mend this, or pass --force:\n  {}",
-                    errors.join("\n  ")
-                );
-            }
-            errors
-                .into_iter()
-                .for_each(|error| tell(Notice::Warning(error)));
-            release.deploy(&submission).await
-        };
-        self.rollout.report(&release, start, work).await
+        let mut runner = self.rollout.runner(nomad, job, &tell)?;
+        runner.deployable = Some(Deployable {
+            body,
+            intent,
+            preserve_counts: self.preserve_counts,
+            force: self.force,
+        });
+        runner.steps = steps;
+        let mut order = self.rollout.order(&runner, goal, None);
+        order.rules.promote = self.promote || (intent.steps && !self.steps.no_promote);
+        self.steps.apply(&mut order, runner.steps.as_ref());
+        self.rollout.run(&runner, order, start).await
     }
 }

@@ -5,7 +5,8 @@ use std::time::Duration;
 use clap::builder::NonEmptyStringValueParser;
 
 use crate::model::{JobRef, Prefixes};
-use crate::release::{Drain, Traffic};
+use crate::release::Traffic;
+use crate::rollout::Drain;
 use crate::routing::Routers;
 use crate::traefik::TraefikApi;
 

@@ -1,6 +1,6 @@
 //! Progress on stderr: live lines on a terminal, and otherwise one line for each change.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::io::{IsTerminal, stderr};
 use std::time::Duration;
@@ -8,12 +8,16 @@ use std::time::Duration;
 use indicatif::{ProgressBar, ProgressStyle};
 
 use super::output::{harmless, note, warn};
-use crate::release::{Notice, StepRecord};
+use crate::model::{Share, Steer, short};
+use crate::release::Notice;
+use crate::rollout::{Event, Step, Verdict};
 
 pub(super) struct Progress {
     live: Option<ProgressBar>,
-    /// The last line printed for each group, and under "" for what is waited for.
-    shown: RefCell<BTreeMap<String, String>>,
+    /// The last line printed for each group.
+    groups: RefCell<BTreeMap<String, String>>,
+    /// The last step that was said to be held.
+    held: Cell<Option<Share>>,
 }
 
 impl Progress {
@@ -27,80 +31,111 @@ impl Progress {
         });
         Self {
             live,
-            shown: RefCell::default(),
+            groups: RefCell::default(),
+            held: Cell::default(),
         }
     }
 
     pub(super) fn tell(&self, notice: Notice) {
-        let above = |print: &dyn Fn()| match &self.live {
-            Some(bar) => bar.suspend(print),
-            None => print(),
+        let (event, record) = match notice {
+            Notice::Event(event, record) => (event, record),
+            Notice::Warning(text) => return self.above(|| warn(text)),
         };
-        match (notice, &self.live) {
-            (Notice::Event(text), _) => above(&|| note(&text)),
-            (Notice::Warning(text), _) => above(&|| warn(&text)),
-            (Notice::Steps(steps), Some(bar)) => {
-                bar.set_prefix(super::steps::describe(steps));
+        match (event, &self.live) {
+            (Event::Warning(text), _) => self.above(|| warn(text)),
+            (Event::Caveat(caveat), _) => self.above(|| warn(caveat)),
+            (Event::Ended(_), Some(bar)) => bar.finish_and_clear(),
+
+            (Event::Progress(groups), Some(bar)) => {
+                let lines = groups
+                    .iter()
+                    .map(|(group, line)| format!("  {group}: {line}\n"));
+                bar.set_prefix(harmless(lines.collect::<String>()));
+            }
+            (Event::Waiting(what), Some(bar)) => {
+                bar.set_message(harmless(format!("waiting for {what}")))
+            }
+            (Event::Step(step), Some(bar)) => {
+                bar.set_prefix(super::steps::describe(&record.steps));
                 bar.set_message(harmless(
-                    steps
-                        .last()
-                        .and_then(|step| step.reason.as_deref())
-                        .unwrap_or("gathering evidence"),
+                    step.reason.as_deref().unwrap_or("gathering evidence"),
                 ));
             }
-            (Notice::Steps([.., step]), None) if step.verdict != "running" => {
-                note(super::steps::describe(std::slice::from_ref(step)).trim_end())
+
+            (Event::Progress(groups), None) => {
+                let before = self.groups.replace(groups.clone());
+                let changed = groups
+                    .iter()
+                    .filter(|&(group, line)| before.get(group) != Some(line));
+                changed.for_each(|(group, line)| note(format_args!("{group}: {line}")));
+            }
+            (Event::Waiting(what), None) => note(format_args!("waiting for {what}")),
+            (Event::Step(step), None) if step.verdict != Verdict::Running => {
+                note(super::steps::describe(std::slice::from_ref(step)).trim_end());
             }
             (
-                Notice::Steps(
-                    [
-                        ..,
-                        StepRecord {
-                            share,
-                            reason: Some(why),
-                            ..
-                        },
-                    ],
-                ),
+                Event::Step(Step {
+                    share,
+                    reason: Some(why),
+                    ..
+                }),
                 None,
             ) => {
                 // The counts in the reason change at every look, so it is printed once.
-                if self
-                    .shown
-                    .borrow_mut()
-                    .insert(format!("{share}%"), String::new())
-                    .is_none()
-                {
+                if self.held.replace(Some(*share)) != Some(*share) {
                     note(format_args!("holding at {share}%: {why}"));
                 }
             }
-            (Notice::Steps(_), None) => {}
-            (Notice::Done, live) => live.iter().for_each(ProgressBar::finish_and_clear),
-            (Notice::Progress(groups, what), Some(bar)) => {
-                bar.set_prefix(harmless(
-                    groups
-                        .iter()
-                        .map(|(group, line)| format!("  {group}: {line}\n"))
-                        .collect::<String>(),
-                ));
-                bar.set_message(harmless(if what.is_empty() {
-                    String::new()
-                } else {
-                    format!("waiting for {what}")
-                }));
-            }
-            (Notice::Progress(groups, what), None) => {
-                let lines = groups
-                    .iter()
-                    .map(|(group, line)| (group.clone(), format!("{group}: {line}")));
-                let waiting =
-                    (!what.is_empty()).then(|| (String::new(), format!("waiting for {what}")));
-                for (key, line) in lines.chain(waiting) {
-                    if self.shown.borrow_mut().insert(key, line.clone()).as_ref() != Some(&line) {
-                        note(line);
-                    }
-                }
-            }
+            _ => line(event)
+                .into_iter()
+                .for_each(|line| self.above(|| note(line))),
         }
     }
+
+    fn above(&self, print: impl FnOnce()) {
+        match &self.live {
+            Some(bar) => bar.suspend(print),
+            None => print(),
+        }
+    }
+}
+
+/// For the events that are shown as they happen. The others show in the result.
+fn line(event: &Event) -> Option<String> {
+    Some(match event {
+        Event::Submitted { job, version } => format!("submitted version {version} of {job}"),
+        Event::Attached { version } => {
+            format!("following version {version}, which is the same job")
+        }
+        Event::Steered { deployment, steer } => {
+            let done = match steer {
+                Steer::Promote => "promoted",
+                Steer::Fail => "failed",
+                Steer::Pause => "paused",
+                Steer::Resume => "resumed",
+            };
+            format!("{done} deployment {}", short(deployment))
+        }
+        Event::Resuming(share) => format!("resuming after the step at {share}%, which has passed"),
+        Event::StepBegan(Share::NONE) => "probing the canaries before they get any traffic".into(),
+        Event::StepBegan(share) => format!("step at {share}%"),
+        Event::Withdrew { all_routes, drain } => {
+            let what = match all_routes {
+                true => "the canaries' routes",
+                false => "perch's entries for the canaries",
+            };
+            match drain.map(humantime::format_duration) {
+                Some(time) => format!("withdrew {what}; draining for {time}"),
+                None => format!("withdrew {what}"),
+            }
+        }
+        Event::NomadDeregistered => "Nomad has withdrawn its own entries for the canaries".into(),
+        Event::ScalingBack { version } => {
+            format!("scaling back to the true count, as version {version}")
+        }
+        Event::Restored { version } => {
+            format!("restored the last stable version and its count, as version {version}")
+        }
+        _ => return None,
+    })
 }

@@ -8,6 +8,7 @@ use super::progress::Progress;
 use super::rollout::RolloutArgs;
 use super::steps::StepArgs;
 use crate::release::Notice;
+use crate::rollout::Goal;
 
 /// Promote a job's canaries once they are ready, and follow to the end
 #[derive(clap::Args)]
@@ -27,14 +28,17 @@ pub(super) struct Args {
 
 impl Args {
     pub(super) async fn run(self) -> anyhow::Result<Report> {
-        let progress = Progress::new();
+        let (start, progress) = (Instant::now(), Progress::new());
         let tell = |notice: Notice| progress.tell(notice);
-        let mut release =
+        let mut runner =
             self.rollout
-                .release(self.rollout.nomad.connect()?, self.target.job(), &tell)?;
-        (release.rules.promote, release.rules.catalog) = (!self.steps.no_promote, !self.force);
-        release.steps = self.steps.steps()?;
-        let work = release.wait(self.target.deployment.as_deref());
-        self.rollout.report(&release, Instant::now(), work).await
+                .runner(self.rollout.nomad.connect()?, self.target.job(), &tell)?;
+        runner.steps = self.steps.steps()?;
+        let mut order = self
+            .rollout
+            .order(&runner, Goal::Follow, self.target.deployment);
+        (order.rules.promote, order.rules.catalog) = (!self.steps.no_promote, !self.force);
+        self.steps.apply(&mut order, runner.steps.as_ref());
+        self.rollout.run(&runner, order, start).await
     }
 }

@@ -1,6 +1,5 @@
 //! What `deploy`, `wait`, `promote` and `abort` share: their flags, their bounds, and their report.
 
-use std::cell::RefCell;
 use std::fmt::Write;
 use std::time::Duration;
 
@@ -13,8 +12,8 @@ use super::options::{Format, TrafficArgs, duration};
 use super::output::{Report, note, table};
 use crate::model::{Ending, JobRef, short};
 use crate::nomad::Nomad;
-use crate::release::{Record, Release, Steps, Tell};
-use crate::rollout::{Rules, Verdict};
+use crate::release::{Runner, Steps, Tell};
+use crate::rollout::{Drain, Goal, Order, Outcome, Record, Rules, Stop, Unfinished};
 
 #[derive(clap::Args)]
 pub(super) struct RolloutArgs {
@@ -57,133 +56,95 @@ impl RolloutArgs {
             .unwrap_or(Duration::from_secs(30 * 60) + steps.map(of_steps).unwrap_or_default())
     }
 
-    pub(super) fn release<'a>(
+    pub(super) fn runner<'a>(
         &self,
         nomad: Nomad,
         job: JobRef,
         tell: Tell<'a>,
-    ) -> anyhow::Result<Release<'a>> {
-        let rules = Rules {
-            promote: false,
-            catalog: true,
-            placement_timeout: self.placement_timeout,
-            max_failures: self.max_failures,
-        };
-        Ok(Release {
+    ) -> anyhow::Result<Runner<'a>> {
+        Ok(Runner {
             nomad,
             traffic: self.traffic.connect()?,
             job,
-            rules,
+            deployable: None,
             steps: None,
             tell,
-            record: RefCell::default(),
         })
     }
 
-    /// Runs `work` until it ends, the time is up, or a signal comes.
-    pub(super) async fn report(
-        &self,
-        release: &Release<'_>,
-        start: Instant,
-        work: impl Future<Output = anyhow::Result<Verdict>>,
-    ) -> anyhow::Result<Report> {
-        let (stop, timeout) = (stop_signal()?, self.timeout(release.steps.as_ref()));
-        let failed = |error: anyhow::Error| Verdict::bad(Ending::Error, format!("{error:#}"));
-        let timed_out = || {
-            let record = release.record.borrow();
-            let what = record.waiting_for.as_deref().unwrap_or("Nomad");
-            let time = humantime::format_duration(timeout);
-            Verdict::bad(
-                Ending::Timeout,
-                format!("still waiting for {what} after {time}"),
-            )
-        };
-        let (verdict, cut_short) = tokio::select! {
-            verdict = work => (verdict.unwrap_or_else(failed), false),
-            () = tokio::time::sleep_until(start + timeout) => (timed_out(), true),
-            () = stop => (Verdict::bad(Ending::Error, "interrupted"), true),
-        };
-        (release.tell)(crate::release::Notice::Done);
+    /// An order that neither promotes nor has steps.
+    pub(super) fn order(&self, runner: &Runner, goal: Goal, deployment: Option<String>) -> Order {
+        Order {
+            job: runner.job.clone(),
+            goal,
+            deployment,
+            rules: Rules {
+                promote: false,
+                catalog: true,
+                placement_timeout: self.placement_timeout,
+                max_failures: self.max_failures,
+            },
+            schedule: None,
+            drain: Drain::default(),
+        }
+    }
 
-        let (job, record) = (&release.job, release.record.borrow());
-        let command = |verb: &str, deployment: Option<&String>| {
-            command(verb, job, release.nomad.region(), deployment)
-        };
-        let mut text = describe(job, &verdict, &record)?;
-        let deployment = record.deployment_id.as_ref();
-        if verdict.ending == Ending::Ready {
-            writeln!(
-                text,
-                "to promote: {}\nto abort:   {}",
-                command("promote", deployment),
-                command("abort", deployment)
-            )?;
-        } else if cut_short && release.steps.is_some() {
-            text +=
-                "the share falls to 0% within a minute; to resume, run the same command again\n";
-        } else if cut_short {
-            let verb = if release.rules.promote {
-                "promote"
-            } else {
-                "wait"
-            };
-            writeln!(
-                text,
-                "the deployment was left as it is; to resume: {}",
-                command(verb, deployment)
-            )?;
-        }
-        if let Some(id) = deployment.filter(|_| record.paused) {
-            writeln!(
-                text,
-                "it is paused; once the instances pass in Consul: nomad deployment resume {}",
-                short(id)
-            )?;
-        }
-        if let Some(revert) = &record.revert {
-            writeln!(
-                text,
-                "the job was reverted to its last stable version, as version {}",
-                revert.job_version
-            )?;
-            if revert.awaits_promotion {
-                writeln!(
-                    text,
-                    "the revert has canaries of its own, and awaits promotion: {}",
-                    command("promote", revert.deployment_id.as_ref())
-                )?;
+    /// Runs `order` until it ends, the time is up, or a signal comes.
+    pub(super) async fn run(
+        &self,
+        runner: &Runner<'_>,
+        order: Order,
+        start: Instant,
+    ) -> anyhow::Result<Report> {
+        let (signal, timeout) = (stop_signal()?, self.timeout(runner.steps.as_ref()));
+        let stop = async {
+            tokio::select! {
+                () = signal => Stop::Signal,
+                () = tokio::time::sleep_until(start + timeout) => Stop::TimeUp(timeout),
             }
-        }
-        if self.format.json || verdict.ending == Ending::Error {
+        };
+        let (job, promotes) = (&runner.job, order.rules.promote);
+        let (outcome, record) = runner.run(order, stop).await;
+
+        let commands = Commands {
+            job,
+            region: runner.nomad.region(),
+        };
+        let mut text = describe(job, &outcome, &record)?;
+        text += &advise(&commands, &outcome, &record, promotes)?;
+        if self.format.json || outcome.ending == Ending::Error {
             note(std::mem::take(&mut text).trim_end());
         }
-
-        let mut fields = json!(*record);
+        let mut fields = json!(record);
         (fields["job"], fields["namespace"]) = (json!(job.id), json!(job.namespace));
-        if let Some(reason) = &verdict.reason {
+        if let Some(reason) = &outcome.reason {
             fields["reason"] = json!(reason);
         }
-        if !verdict.shortfalls.is_empty() {
-            fields["unplaced"] = json!(verdict.shortfalls);
+        if !outcome.shortfalls.is_empty() {
+            fields["unplaced"] = json!(outcome.shortfalls);
         }
-        Ok(Report::new(verdict.ending, text, fields).detailed(self.detailed_exit_code))
+        Ok(Report::new(outcome.ending, text, fields).detailed(self.detailed_exit_code))
     }
 }
 
-fn describe(job: &JobRef, verdict: &Verdict, record: &Record) -> Result<String, std::fmt::Error> {
+fn describe(job: &JobRef, outcome: &Outcome, record: &Record) -> Result<String, std::fmt::Error> {
     let version = record.job_version.map_or_else(
         || job.to_string(),
         |version| format!("version {version} of {job}"),
     );
-    let mut text = match (&verdict.reason, verdict.ending) {
+    let mut text = match (&outcome.reason, outcome.ending) {
         (Some(reason), ending) => format!("{ending}: {reason}\n"),
         (None, Ending::Ready) => format!("ready: the canaries of {version} await promotion\n"),
         (None, ending) => format!("{ending}: {version}\n"),
     };
+    record
+        .warnings
+        .iter()
+        .try_for_each(|caveat| writeln!(text, "warning: {caveat}"))?;
     if !record.steps.is_empty() {
         text += &super::steps::describe(&record.steps);
     }
-    if verdict.ending == Ending::Ready {
+    if outcome.ending == Ending::Ready {
         let rows = record.canaries.iter().map(|canary| {
             let health = if canary.healthy {
                 "healthy"
@@ -201,11 +162,11 @@ fn describe(job: &JobRef, verdict: &Verdict, record: &Record) -> Result<String, 
         });
         text += &table(["CANARY", "GROUP", "NODE", "ADDRESS", "HEALTH"], rows);
     }
-    verdict
+    outcome
         .shortfalls
         .iter()
         .try_for_each(|shortfall| writeln!(text, "{shortfall}"))?;
-    if verdict.ending == Ending::Unplaced
+    if outcome.ending == Ending::Unplaced
         && record.job_version.is_some()
         && record.deployment_id.is_none()
     {
@@ -233,19 +194,114 @@ fn describe(job: &JobRef, verdict: &Verdict, record: &Record) -> Result<String, 
     Ok(text)
 }
 
-/// A command line that a shell reads back as meant, whatever the job is called.
-fn command(verb: &str, job: &JobRef, region: Option<&str>, deployment: Option<&String>) -> String {
-    let mut words = vec!["perch", verb];
-    let dashed = job.id.starts_with('-');
-    words.extend((!dashed).then_some(&*job.id));
-    words.extend(
-        (job.namespace != "default")
-            .then_some(["--namespace", &job.namespace])
+/// What is left to do, and the commands that do it.
+fn advise(
+    commands: &Commands,
+    outcome: &Outcome,
+    record: &Record,
+    promotes: bool,
+) -> Result<String, std::fmt::Error> {
+    let mut text = String::new();
+    let perch = |verb| commands.perch(verb, record.deployment_id.as_deref());
+    if outcome.ending == Ending::Ready {
+        writeln!(
+            text,
+            "to promote: {}\nto abort:   {}",
+            perch("promote"),
+            perch("abort")
+        )?;
+    } else if !record.promoted && !record.backed_out {
+        text += match record.lease_ended {
+            Some(true) => "the share is set to 0%\n",
+            Some(false) => "the share falls to 0% within a minute\n",
+            None => "",
+        };
+    }
+    match record.unfinished {
+        Some(Unfinished::Submission) => text += "nothing was submitted\n",
+        Some(Unfinished::Reply) => {
+            text += "Nomad may have taken the job; to carry on, run the same command again\n"
+        }
+        Some(Unfinished::Steps) => text += "to resume, run the same command again\n",
+        Some(Unfinished::Following) => {
+            let resume = perch(if promotes { "promote" } else { "wait" });
+            writeln!(
+                text,
+                "the deployment was left as it is; to resume: {resume}"
+            )?;
+        }
+        Some(Unfinished::Abort) => writeln!(
+            text,
+            "the abort is not finished; to finish it: {}",
+            perch("abort")
+        )?,
+        None => {}
+    }
+    if let Some(id) = record.deployment_id.as_ref().filter(|_| record.paused) {
+        let resume = commands.nomad(["deployment", "resume"], &[short(id)]);
+        writeln!(
+            text,
+            "it is paused; once the instances pass in Consul, the same command resumes it, as does: {resume}"
+        )?;
+    }
+    if let Some(revert) = &record.revert {
+        let version = revert.job_version;
+        writeln!(
+            text,
+            "the job was reverted to its last stable version, as version {version}"
+        )?;
+        if revert.awaits_promotion {
+            let promote = commands.perch("promote", revert.deployment_id.as_deref());
+            writeln!(
+                text,
+                "the revert has canaries of its own, and awaits promotion: {promote}"
+            )?;
+        }
+    }
+    if let Some(version) = record.stable_version {
+        let revert = commands.nomad(
+            ["job", "revert"],
+            &["-detach", "--", &commands.job.id, &version.to_string()],
+        );
+        writeln!(
+            text,
+            "to go back: {revert} && {}",
+            commands.perch("promote", None)
+        )?;
+    }
+    Ok(text)
+}
+
+/// Command lines that a shell reads back as meant, whatever the job is called.
+struct Commands<'a> {
+    job: &'a JobRef,
+    region: Option<&'a str>,
+}
+
+impl Commands<'_> {
+    fn perch(&self, verb: &str, deployment: Option<&str>) -> String {
+        let (id, mut words) = (&*self.job.id, vec!["perch", verb]);
+        let is_dashed = id.starts_with('-');
+        words.extend((!is_dashed).then_some(id));
+        words.extend(self.place(["--namespace", "--region"]));
+        words.extend(deployment.into_iter().flat_map(|id| ["--deployment", id]));
+        words.extend(is_dashed.then_some(["--", id]).into_iter().flatten());
+        shlex::try_join(words).unwrap_or_default()
+    }
+
+    fn nomad(&self, command: [&str; 2], args: &[&str]) -> String {
+        let words = ["nomad"]
             .into_iter()
-            .flatten(),
-    );
-    words.extend(region.into_iter().flat_map(|region| ["--region", region]));
-    words.extend(deployment.into_iter().flat_map(|id| ["--deployment", id]));
-    words.extend(dashed.then_some(["--", &job.id]).into_iter().flatten());
-    shlex::try_join(words).unwrap_or_default()
+            .chain(command)
+            .chain(self.place(["-namespace", "-region"]));
+        shlex::try_join(words.chain(args.iter().copied())).unwrap_or_default()
+    }
+
+    fn place(&self, flags: [&'static str; 2]) -> impl Iterator<Item = &str> {
+        let namespace = Some(&*self.job.namespace).filter(|&name| name != "default");
+        let given = flags.into_iter().zip([namespace, self.region]);
+        given
+            .filter_map(|(flag, value)| Some([flag, value?]))
+            .flatten()
+    }
 }

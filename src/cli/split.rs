@@ -3,15 +3,14 @@
 use std::fmt::Write;
 use std::time::Duration;
 
-use anyhow::{bail, ensure};
 use serde_json::json;
 
 use super::connection::NomadArgs;
 use super::options::{Format, Target, TrafficArgs, duration};
 use super::output::{Report, warn};
-use crate::http::Index;
-use crate::model::{Deployment, Ending, Share, Split, short};
-use crate::release::{Service, Traffic};
+use crate::model::{Ending, Share, short};
+use crate::release::{self, Change, Effect, SplitOrder};
+use crate::rollout::ServiceRoutes;
 use crate::routing::{Intrusion, Route, RouterKind};
 
 /// Set the share of requests that a job's canaries take
@@ -44,42 +43,37 @@ pub(super) struct Args {
 
 impl Args {
     pub(super) async fn run(self) -> anyhow::Result<Report> {
-        let (nomad, traffic, job, share) = (
-            self.nomad.connect()?,
-            self.traffic.connect()?,
-            self.target.job(),
-            self.percent,
-        );
-        let Some(deployment) = nomad.latest_deployment(&job).await? else {
-            ensure!(
-                nomad.has_job(&job).await?,
-                "Nomad has no {job}; check the name and --namespace"
-            );
-            bail!(
-                "{job} has no canary deployment; deploy a new version with `canary = 1` in its \
-                 update block"
-            );
+        let (nomad, traffic) = (self.nomad.connect()?, self.traffic.connect()?);
+        let order = SplitOrder {
+            job: self.target.job(),
+            deployment: self.target.deployment,
+            share: self.percent,
+            force: self.force,
+            timeout: self.timeout,
         };
-        let Deployment {
-            id,
-            job_version,
-            description,
-            ..
-        } = &deployment;
+        let (job, share) = (&order.job, order.share);
+        let result = release::split(&nomad, &traffic, &order).await?;
         let mut fields = json!({
             "job": job.id,
             "namespace": job.namespace,
-            "job_version": job_version,
-            "deployment_id": id,
+            "job_version": result.job_version,
+            "deployment_id": result.deployment,
         });
-        if let Some(meant) = self
-            .target
-            .deployment
-            .filter(|meant| !id.starts_with(meant))
-        {
+        if result.job_version.is_none() {
+            warn("Nomad does not answer, so the deployment is that of the canaries in Consul");
+        }
+        let Some(Change {
+            before,
+            services,
+            effect,
+        }) = result.change
+        else {
+            let (present, meant) = (
+                short(&result.deployment),
+                order.deployment.unwrap_or_default(),
+            );
             let reason = format!(
-                "the deployment of {job} is now {}, not {}",
-                short(id),
+                "the deployment of {job} is now {present}, not {}",
                 short(&meant)
             );
             fields["reason"] = json!(reason);
@@ -88,34 +82,8 @@ impl Args {
                 format!("superseded: {reason}"),
                 fields,
             ));
-        }
-        ensure!(
-            deployment.is_in_canary(),
-            "{job} has no canary deployment; its latest, {}, has no canary to promote \
-             ({description})",
-            short(id)
-        );
+        };
 
-        let (allocs, _) = nomad.placements(&job, Index::default()).await?;
-        let mut observation = traffic.observe_consul(&allocs).await?;
-        match traffic.ask_traefik(&mut observation).await {
-            // Taking traffic off must work whatever else is broken.
-            Err(error) if share != Share::NONE => return Err(error.into()),
-            _ => {}
-        }
-        let services = observation.services();
-        if !self.force && share != Share::NONE {
-            Traffic::require_routing(&job, &services)?;
-        }
-
-        let split = Split::new(id, share);
-        let before = traffic.set(&job, &split).await?.map(|before| before.share);
-        let before = before
-            .or(services
-                .iter()
-                .filter_map(|service| service.starting_share)
-                .max())
-            .unwrap_or_default();
         let (mut ending, mut text) = match before == share {
             true => (
                 Ending::Unchanged,
@@ -126,75 +94,65 @@ impl Args {
                 format!("{job}: the canaries' share went from {before}% to {share}%\n"),
             ),
         };
-        for Service {
-            name,
-            routed_by,
-            passing_canaries,
-            reading,
-            ..
-        } in &services
-        {
-            reading.doubts.iter().for_each(warn);
-            if let Some((Intrusion::MayBreak(_), sentence)) = reading.intrusion() {
-                warn(format_args!("{name}: {sentence}"));
+        text += &describe(&services, share)?;
+        let through_traefik = |own: &ServiceRoutes| own.routed_by.contains(&RouterKind::Traefik);
+        match effect {
+            Effect::NotApplied(why) => {
+                writeln!(text, "timeout: the share is stored but not applied: {why}")?;
+                (ending, fields["reason"]) = (Ending::Timeout, json!(why));
             }
-            if share != Share::NONE {
-                reading
-                    .routes
-                    .iter()
-                    .filter_map(Route::why_unsplit)
-                    .for_each(warn);
+            Effect::Bypassed(how) => {
+                let reason = format!("the share is stored, but does not hold for {how}");
+                if self.force {
+                    warn(reason);
+                } else {
+                    writeln!(text, "failed: {reason}")?;
+                    (ending, fields["reason"]) = (Ending::Failed, json!(reason));
+                }
             }
-            match passing_canaries {
-                _ if routed_by.is_empty() => writeln!(text, "  {name}: not routed by share")?,
-                0 => warn(format_args!(
-                    "no canary of {name} is passing, so promoted instances take everything for now"
-                )),
-                count => writeln!(
-                    text,
-                    "  {name}: through {}; passing canaries: {count}",
-                    RouterKind::list(routed_by)
-                )?,
-            }
+            Effect::Applied if !services.iter().any(through_traefik) => {}
+            Effect::Applied if traffic.traefik.is_some() => text += "Traefik has applied it\n",
+            Effect::Applied => text += "pass --traefik-api to wait until Traefik has applied it\n",
         }
-
-        let mut lacking = "no answer".to_owned();
-        if tokio::time::timeout(
-            self.timeout,
-            traffic.confirm(&mut observation, &split, &mut lacking),
-        )
-        .await
-        .is_err()
-        {
-            ending = Ending::Timeout;
-            writeln!(
-                text,
-                "timeout: the share is stored but not applied: {lacking}"
-            )?;
-            fields["reason"] = json!(lacking);
-        } else if let Some(intrusion) = observation.services().iter().find_map(Service::intrusion) {
-            let reason = format!("the share is stored, but does not hold for {intrusion}");
-            if self.force {
-                warn(reason);
-            } else {
-                ending = Ending::Failed;
-                writeln!(text, "failed: {reason}")?;
-                fields["reason"] = json!(reason);
-            }
-        } else if services
-            .iter()
-            .any(|service| service.routed_by.contains(&RouterKind::Traefik))
-        {
-            text += match traffic.traefik {
-                Some(_) => "Traefik has applied it\n",
-                None => "pass --traefik-api to wait until Traefik has applied it\n",
-            };
-        }
-        (
-            fields["previous_share"],
-            fields["share"],
-            fields["services"],
-        ) = (json!(before), json!(share), json!(services));
+        (fields["previous_share"], fields["share"]) = (json!(before), json!(share));
+        fields["services"] = json!(services);
         Ok(Report::new(ending, text, fields))
     }
+}
+
+/// A line for each service. What keeps the share from holding goes to stderr.
+fn describe(services: &[ServiceRoutes], share: Share) -> Result<String, std::fmt::Error> {
+    let mut text = String::new();
+    for ServiceRoutes {
+        name,
+        routed_by,
+        passing_canaries,
+        reading,
+        ..
+    } in services
+    {
+        reading.doubts.iter().for_each(warn);
+        if let Some((Intrusion::MayBreak(_), sentence)) = reading.intrusion() {
+            warn(format_args!("{name}: {sentence}"));
+        }
+        if share != Share::NONE {
+            reading
+                .routes
+                .iter()
+                .filter_map(Route::why_unsplit)
+                .for_each(warn);
+        }
+        match passing_canaries {
+            _ if routed_by.is_empty() => writeln!(text, "  {name}: not routed by share")?,
+            0 => warn(format_args!(
+                "no canary of {name} is passing, so promoted instances take everything for now"
+            )),
+            count => writeln!(
+                text,
+                "  {name}: through {}; passing canaries: {count}",
+                RouterKind::list(routed_by)
+            )?,
+        }
+    }
+    Ok(text)
 }

@@ -11,7 +11,8 @@ use super::output::table;
 use crate::judge::Timing;
 use crate::model::Share;
 use crate::prometheus::Prometheus;
-use crate::release::{Analysis, Figures, Probe, StepRecord, Steps};
+use crate::release::{Analysis, Figures, Probe, Steps};
+use crate::rollout::{Order, Step};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Gradual rollout")]
@@ -117,8 +118,11 @@ impl StepArgs {
                 .transpose()?,
             traefik_metrics: !self.no_traefik_metrics,
             analysis,
-            drain: self.drain.drain(),
         }))
+    }
+
+    pub(super) fn apply(&self, order: &mut Order, steps: Option<&Steps>) {
+        (order.schedule, order.drain) = (steps.map(Steps::schedule), self.drain.drain());
     }
 }
 
@@ -146,7 +150,7 @@ fn path(text: &str) -> Result<String, &'static str> {
 }
 
 /// Each pair of figures is the canaries', then the promoted instances'.
-pub(super) fn describe(steps: &[StepRecord]) -> String {
+pub(super) fn describe(steps: &[Step]) -> String {
     let rows = steps.iter().flat_map(|step| {
         let row = |source: String, [requests, errors, latency]: [String; 3]| {
             [
@@ -156,7 +160,7 @@ pub(super) fn describe(steps: &[StepRecord]) -> String {
                 requests,
                 errors,
                 latency,
-                step.verdict.to_owned(),
+                step.verdict.to_string(),
             ]
         };
         let measured = step.evidence.iter().map(|measure| {

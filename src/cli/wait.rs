@@ -7,6 +7,7 @@ use super::output::Report;
 use super::progress::Progress;
 use super::rollout::RolloutArgs;
 use crate::release::Notice;
+use crate::rollout::Goal;
 
 /// Follow a job that something else submitted, as `deploy` would
 #[derive(clap::Args)]
@@ -20,12 +21,14 @@ pub(super) struct Args {
 
 impl Args {
     pub(super) async fn run(self) -> anyhow::Result<Report> {
-        let progress = Progress::new();
+        let (start, progress) = (Instant::now(), Progress::new());
         let tell = |notice: Notice| progress.tell(notice);
-        let release =
+        let runner =
             self.rollout
-                .release(self.rollout.nomad.connect()?, self.target.job(), &tell)?;
-        let work = release.wait(self.target.deployment.as_deref());
-        self.rollout.report(&release, Instant::now(), work).await
+                .runner(self.rollout.nomad.connect()?, self.target.job(), &tell)?;
+        let order = self
+            .rollout
+            .order(&runner, Goal::Follow, self.target.deployment);
+        self.rollout.run(&runner, order, start).await
     }
 }

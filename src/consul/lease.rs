@@ -1,12 +1,13 @@
 //! Holding a job's split with a session, so that it lapses if its holder dies.
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use reqwest::StatusCode;
 use serde::Deserialize;
 use serde_json::json;
 
 use super::Consul;
-use crate::http::Error;
-use crate::model::{JobRef, Split, StoredSplit};
+use crate::http::{Cause, Error};
+use crate::model::{JobRef, Revision, Split, StoredSplit};
 
 const RIGHT: &str = "session:write on the Consul agent's node";
 
@@ -37,25 +38,60 @@ impl Consul {
         Ok(session.id)
     }
 
-    /// `action` is `renew` or `destroy`. A session that has ended is no error.
-    pub(crate) async fn session(&self, action: &str, id: &str) -> Result<(), Error> {
-        let request = self.http.put(&["session", action, id]).needs(RIGHT);
+    /// Returns false if the session has ended.
+    pub(crate) async fn renew_session(&self, id: &str) -> Result<bool, Error> {
+        let request = self.http.put(&["session", "renew", id]).needs(RIGHT);
+        let reply = request.send_allowing(StatusCode::NOT_FOUND).await?;
+        Ok(reply.status() != StatusCode::NOT_FOUND)
+    }
+
+    pub(crate) async fn end_session(&self, id: &str) -> Result<(), Error> {
+        let request = self.http.put(&["session", "destroy", id]).needs(RIGHT);
         request.send_allowing(StatusCode::NOT_FOUND).await.map(drop)
     }
 
-    /// Returns false, having written nothing, if another session holds the key.
+    /// Returns false, having written nothing, if the key has changed since `read` or another
+    /// session holds it. Only a transaction can ask for both.
     pub(crate) async fn hold_split(
         &self,
         job: &JobRef,
         split: &Split,
+        read: Revision,
         session: &str,
     ) -> Result<bool, Error> {
         let key = StoredSplit::key(job);
-        let request = self
-            .http
-            .put(&["kv", &key])
-            .query("acquire", session)
-            .body(split);
-        request.needs(format!("key:write on {key:?}")).json().await
+        let value = BASE64_STANDARD.encode(serde_json::to_string(split).unwrap_or_default());
+        let unchanged = match read {
+            Revision(0) => json!({ "Verb": "check-not-exists" }),
+            Revision(index) => json!({ "Verb": "check-index", "Index": index }),
+        };
+        let lock = json!({ "Verb": "lock", "Value": value, "Session": session });
+        let operations = [unchanged, lock].map(|mut operation| {
+            operation["Key"] = json!(key);
+            // Each operation names its own namespace and partition.
+            for (name, value) in &self.http.query {
+                operation[if *name == "ns" {
+                    "Namespace"
+                } else {
+                    "Partition"
+                }] = json!(value);
+            }
+            json!({ "KV": operation })
+        });
+        let right = format!("key:write on {key:?}");
+        let request = self.http.put(&["txn"]).body(&operations).needs(&right);
+        let mut reply = request.send_allowing(StatusCode::CONFLICT).await?;
+        if reply.status() != StatusCode::CONFLICT {
+            return Ok(true);
+        }
+        // A refusal comes as a conflict too.
+        match String::from_utf8_lossy(&reply.bytes().await?).contains("Permission denied") {
+            true => Err(reply.error(Cause::Refused {
+                status: StatusCode::FORBIDDEN,
+                message: "Permission denied".into(),
+                needs: Some(right),
+            })),
+            false => Ok(false),
+        }
     }
 }

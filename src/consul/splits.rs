@@ -3,16 +3,22 @@
 use std::collections::BTreeMap;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use reqwest::StatusCode;
+use reqwest::{Method, StatusCode};
 use serde::Deserialize;
 
 use super::{Consul, FILTERED};
 use crate::http::{Cause, Error, Index, Request};
-use crate::model::{JobRef, Split, StoredSplit};
+use crate::model::{JobRef, Revision, Share, Split, StoredSplit};
 
-/// The state of a key when it was read. The default is that of a key that does not exist.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Revision(u64);
+/// A job's key, with all that a writer must know of it.
+#[derive(Default)]
+pub(crate) struct SplitKey {
+    pub(crate) split: StoredSplit,
+    pub(crate) revision: Revision,
+    pub(crate) session: Option<String>,
+    /// It was stored under a session that has ended.
+    pub(crate) lapsed: bool,
+}
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
@@ -24,13 +30,16 @@ struct Pair {
 }
 
 impl Pair {
-    fn split(&self) -> StoredSplit {
+    fn read(&self) -> SplitKey {
         let value = BASE64_STANDARD.decode(self.value.as_deref().unwrap_or_default());
-        let mut stored = StoredSplit::parse(&self.key, &value.unwrap_or_default());
-        if self.session.as_deref().is_none_or(str::is_empty) {
-            stored.lapse();
+        let mut split = StoredSplit::parse(&self.key, &value.unwrap_or_default());
+        let session = self.session.clone().filter(|id| !id.is_empty());
+        SplitKey {
+            lapsed: session.is_none() && split.lapse(),
+            split,
+            revision: Revision(self.modify_index),
+            session,
         }
-        stored
     }
 }
 
@@ -44,8 +53,45 @@ impl Consul {
             pairs(self.http.get(&["kv", &StoredSplit::key(job)]).after(index)).await?;
         let found = pairs
             .first()
-            .map(|pair| (pair.split(), Revision(pair.modify_index)));
+            .map(|pair| (pair.read().split, Revision(pair.modify_index)));
         Ok((found.unwrap_or_default(), index))
+    }
+
+    pub(crate) async fn split_key(&self, job: &JobRef) -> Result<SplitKey, Error> {
+        self.key(&StoredSplit::key(job)).await
+    }
+
+    /// The deployment that perch has noted as paused by itself.
+    pub(crate) async fn paused(&self, job: &JobRef) -> Result<Option<String>, Error> {
+        Ok(match self.key(&StoredSplit::pause_key(job)).await?.split {
+            StoredSplit::Valid(note) => Some(note.deployment),
+            _ => None,
+        })
+    }
+
+    pub(crate) async fn note_pause(
+        &self,
+        job: &JobRef,
+        deployment: Option<&str>,
+    ) -> Result<(), Error> {
+        let key = StoredSplit::pause_key(job);
+        let request = match deployment {
+            Some(id) => self
+                .http
+                .put(&["kv", &key])
+                .body(&Split::new(id, Share::NONE)),
+            None => self.http.request(Method::DELETE, &["kv", &key]),
+        };
+        request
+            .needs(format!("key:write on {key:?}"))
+            .send()
+            .await
+            .map(drop)
+    }
+
+    async fn key(&self, key: &str) -> Result<SplitKey, Error> {
+        let (pairs, _) = pairs(self.http.get(&["kv", key])).await?;
+        Ok(pairs.first().map(Pair::read).unwrap_or_default())
     }
 
     /// All splits, by key.
@@ -61,7 +107,7 @@ impl Consul {
         Ok((
             pairs
                 .iter()
-                .map(|pair| (pair.key.clone(), pair.split()))
+                .map(|pair| (pair.key.clone(), pair.read().split))
                 .collect(),
             index,
         ))

@@ -28,6 +28,16 @@ impl Deployment {
             .all(|group| group.desired_canaries == 0 || group.auto_promote)
     }
 
+    /// Whether it had canaries, and all have been promoted.
+    pub(crate) fn is_promoted(&self) -> bool {
+        let groups = || {
+            self.groups
+                .values()
+                .filter(|group| group.desired_canaries > 0)
+        };
+        groups().next().is_some() && groups().all(|group| group.promoted)
+    }
+
     pub(crate) fn is_active(&self) -> bool {
         matches!(
             self.status,
@@ -53,6 +63,15 @@ pub(crate) enum DeploymentStatus {
     Superseded,
     /// Cancelled because the job was stopped.
     Stopped,
+}
+
+/// What can be done to an active deployment.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Steer {
+    Promote,
+    Fail,
+    Pause,
+    Resume,
 }
 
 #[derive(Clone, Debug, Default)]

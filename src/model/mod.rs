@@ -19,14 +19,16 @@ pub(crate) mod template;
 mod variables;
 
 pub(crate) use allocation::{AllocRef, Allocation, ClientStatus, JobRef, Node, Port};
-pub(crate) use deployment::{Deployment, DeploymentStatus, GroupProgress};
+pub(crate) use deployment::{Deployment, DeploymentStatus, GroupProgress, Steer};
 pub(crate) use ending::Ending;
 pub(crate) use entry::{Check, EntryKey, Origin, Owner, Probe, Registration, Role, Tls, digest};
 pub(crate) use instance::{CheckState, Health, Instance, Weights};
 pub(crate) use job::{Group, Job, JobKind, Surge};
 pub(crate) use keeper::Keeper;
 pub(crate) use name::ServiceName;
-pub(crate) use placement::{Evaluation, EvaluationState, Placement, Shortfall, TaskState};
+pub(crate) use placement::{
+    Evaluation, EvaluationState, Forecast, Placement, Shortfall, TaskState,
+};
 pub(crate) use presence::{Prefixes, Presence};
 pub(crate) use scope::{Grant, Scope};
 pub(crate) use service::{
@@ -34,7 +36,7 @@ pub(crate) use service::{
 };
 pub(crate) use settings::{BadSetting, Header, Instances, Names, Settings};
 pub(crate) use share::Share;
-pub(crate) use split::{Candidacy, Split, StoredSplit};
+pub(crate) use split::{Candidacy, Revision, Split, StoredSplit};
 pub(crate) use variables::Variables;
 
 /// The first eight characters of one of Nomad's IDs, as its CLI shows them.

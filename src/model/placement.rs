@@ -1,6 +1,6 @@
 //! What the scheduler has made of a job: its allocations' progress, and what it could not place.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
@@ -77,6 +77,15 @@ pub(crate) enum EvaluationState {
     Done,
     /// Cancelled because a newer one ran, or put off to reschedule a failed allocation.
     Moot,
+}
+
+/// What submitting a job would do.
+#[derive(Clone, Default)]
+pub(crate) struct Forecast {
+    pub(crate) changed: bool,
+    /// The groups whose instances would be replaced.
+    pub(crate) replaced: BTreeSet<String>,
+    pub(crate) shortfalls: Vec<Shortfall>,
 }
 
 /// Allocations of one group that found no node. The maps count nodes.

@@ -1,6 +1,8 @@
 //! What Consul holds about a split: on each canary's entry, and under the job's key. Both are
 //! stored formats.
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 
 use super::{Header, JobRef, Meta, Share};
@@ -64,6 +66,9 @@ pub(crate) struct Split {
     /// The highest step of a gradual rollout that has passed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) passed: Option<Share>,
+    /// How long the run that withdrew the canaries meant to drain them, for one that takes over.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) drain_ms: Option<u64>,
 }
 
 impl Split {
@@ -74,6 +79,11 @@ impl Split {
         }
     }
 
+    pub(crate) fn draining(self, drain: Duration) -> Self {
+        let drain_ms = drain.as_millis().try_into().ok();
+        Self { drain_ms, ..self }
+    }
+
     pub(crate) fn new(deployment: &str, share: Share) -> Self {
         Self {
             format: FORMAT,
@@ -82,9 +92,14 @@ impl Split {
             withdrawn: false,
             leased: false,
             passed: None,
+            drain_ms: None,
         }
     }
 }
+
+/// The state of a key when it was read. The default is that of a key that does not exist.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Revision(pub(crate) u64);
 
 /// The contents of a job's key.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -116,6 +131,12 @@ impl StoredSplit {
         )
     }
 
+    /// Where perch notes that it has paused a deployment. A token that may set the job's share
+    /// may write it, and its value is a split, so that whoever lists the prefix can read it.
+    pub(crate) fn pause_key(job: &JobRef) -> String {
+        Self::key(job) + "/paused"
+    }
+
     pub(crate) fn parse(key: &str, value: &[u8]) -> Self {
         #[derive(Deserialize)]
         struct Versioned {
@@ -134,11 +155,17 @@ impl StoredSplit {
         }
     }
 
-    /// For a key that no session holds.
-    pub(crate) fn lapse(&mut self) {
-        if let Self::Valid(split @ Split { leased: true, .. }) = self {
-            (split.share, split.leased) = (Share::NONE, false);
-        }
+    /// For a key that no session holds. Returns whether it was leased.
+    pub(crate) fn lapse(&mut self) -> bool {
+        let Self::Valid(split @ Split { leased: true, .. }) = self else {
+            return false;
+        };
+        (split.share, split.leased) = (Share::NONE, false);
+        true
+    }
+
+    pub(crate) fn is_of_another(&self, deployment: &str) -> bool {
+        matches!(self, Self::Valid(split) if split.deployment != deployment)
     }
 
     /// What was set for `deployment`. A split never carries over to another one.

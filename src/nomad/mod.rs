@@ -23,7 +23,6 @@ use crate::model::{
     SourceCheck,
 };
 pub(crate) use body::JobBody;
-pub(crate) use submit::Steer;
 
 const NOMAD: System = System {
     name: "Nomad",

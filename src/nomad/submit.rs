@@ -1,6 +1,6 @@
 //! The calls that submit a job and steer its deployment.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use anyhow::Context;
 use reqwest::{Method, StatusCode};
@@ -9,15 +9,7 @@ use serde_json::{Value, json};
 
 use super::{JobBody, Nomad, job, placement, unless_unknown, validation};
 use crate::http::{Error, Index, Request};
-use crate::model::{AllocRef, Evaluation, Job, JobRef, Shortfall};
-
-/// What submitting a job would do.
-pub(crate) struct Forecast {
-    pub(crate) changed: bool,
-    /// The groups whose instances would be replaced.
-    pub(crate) replaced: BTreeSet<String>,
-    pub(crate) shortfalls: Vec<Shortfall>,
-}
+use crate::model::{AllocRef, Evaluation, Forecast, Job, JobRef, Steer};
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
@@ -30,14 +22,6 @@ impl Receipt {
     pub(crate) fn warnings(&self) -> Vec<String> {
         validation::findings(&self.warnings)
     }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Steer {
-    Promote,
-    Fail,
-    Pause,
-    Resume,
 }
 
 impl Nomad {
@@ -92,7 +76,12 @@ impl Nomad {
             .ok();
     }
 
-    pub(crate) async fn plan(&self, job: &JobRef, body: &JobBody) -> Result<Forecast, Error> {
+    /// `None` under a workload identity, which Nomad before 2.0.4 looks up as an ACL token here.
+    pub(crate) async fn plan(
+        &self,
+        job: &JobRef,
+        body: &JobBody,
+    ) -> Result<Option<Forecast>, Error> {
         #[derive(Deserialize)]
         #[serde(rename_all = "PascalCase")]
         struct Wire {
@@ -118,16 +107,24 @@ impl Nomad {
             canary: u64,
         }
         let request = json!({ "Job": body.json, "Diff": true });
-        let plan: Wire = self
-            .write(&job.namespace, &["job", &job.id, "plan"], &request)
-            .json()
-            .await?;
+        let request = self.write(&job.namespace, &["job", &job.id, "plan"], &request);
+        let plan: Wire = match request.json().await {
+            Err(error)
+                if error.is(
+                    StatusCode::INTERNAL_SERVER_ERROR,
+                    "UUID must be 36 characters",
+                ) =>
+            {
+                return Ok(None);
+            }
+            reply => reply?,
+        };
         let groups = plan
             .annotations
             .and_then(|annotations| annotations.groups)
             .into_iter()
             .flatten();
-        Ok(Forecast {
+        Ok(Some(Forecast {
             changed: plan.diff.r#type != "None",
             replaced: groups
                 .filter(|(_, updates)| updates.destructive_update + updates.canary > 0)
@@ -139,7 +136,7 @@ impl Nomad {
                 .flatten()
                 .map(placement::shortfall)
                 .collect(),
-        })
+        }))
     }
 
     /// `None` if the job is no longer `live`, in which case nothing was submitted.
@@ -198,9 +195,14 @@ impl Nomad {
         let body =
             json!({ "DeploymentID": deployment, "All": true, "Pause": steer == Steer::Pause });
         let overtaken = |error: &Error| {
-            ["terminal deployment", "healthy allocations"]
-                .iter()
-                .any(|text| error.is(StatusCode::INTERNAL_SERVER_ERROR, text))
+            [
+                "terminal deployment",
+                "terminal status",
+                "is terminal",
+                "healthy allocations",
+            ]
+            .iter()
+            .any(|text| error.is(StatusCode::INTERNAL_SERVER_ERROR, text))
         };
         match self
             .write(&job.namespace, &["deployment", action, deployment], &body)

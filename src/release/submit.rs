@@ -2,26 +2,20 @@
 
 use anyhow::{Context, bail, ensure};
 
-use super::Release;
-use crate::diagnose::Review;
+use super::{Notice, Runner, first_contact, review};
+use crate::diagnose::{Intent, Review};
 use crate::http::Index;
-use crate::model::{DeploymentStatus, Ending, Job, JobKind, JobRef, short};
+use crate::model::{Job, JobKind, JobRef};
 use crate::nomad::{JobBody, Nomad};
-use crate::rollout::Verdict;
+use crate::rollout::{BLIND, Draft, Reply};
 
-pub(crate) struct Submission {
+/// A job from a file.
+pub(crate) struct Deployable {
     pub(crate) body: JobBody,
+    pub(crate) intent: Intent,
     pub(crate) preserve_counts: bool,
-    pub(crate) supersede: bool,
-    pub(crate) surge: Option<u64>,
-}
-
-enum Submitted {
-    New(Job),
-    /// The same job is being deployed already.
-    Attached(Job),
-    Unchanged(Job),
-    Refused(Verdict),
+    /// What `perch check` calls errors are only warnings.
+    pub(crate) force: bool,
 }
 
 /// What only Nomad can tell about a job: the findings of `nomad job validate`, and where it runs.
@@ -48,140 +42,86 @@ fn nomad_says(warning: &str) -> String {
     format!("Nomad says: {warning}")
 }
 
-impl Release<'_> {
-    pub(crate) async fn deploy(&self, submission: &Submission) -> anyhow::Result<Verdict> {
-        self.steps
-            .iter()
-            .try_for_each(|steps| steps.admit(submission.body.job()))?;
-        // The index check makes this safe to repeat: if a lost reply hid a success, the next
-        // attempt attaches.
-        match self.insist(async || self.submit(submission).await).await? {
-            Submitted::New(job) => {
-                self.event(format!("submitted version {} of {}", job.version, self.job));
-                self.see_through(job).await
-            }
-            Submitted::Attached(job) => {
-                self.event(format!(
-                    "following version {}, which is the same job",
-                    job.version
-                ));
-                self.see_through(job).await
-            }
-            Submitted::Unchanged(job) => {
-                let verdict = self.see_through(job).await?;
-                Ok(match verdict.ending {
-                    Ending::Complete => Verdict::good(Ending::Unchanged),
-                    Ending::Failed => {
-                        let reason = verdict.reason.unwrap_or_default();
-                        Verdict::bad(
-                            Ending::Failed,
-                            format!("the job is unchanged, and {reason}"),
-                        )
-                    }
-                    _ => verdict,
-                })
-            }
-            Submitted::Refused(verdict) => Ok(verdict),
+impl Runner<'_> {
+    /// Fails if the release should not begin.
+    pub(super) async fn check(&self) -> anyhow::Result<()> {
+        if let Some(deployable) = &self.deployable {
+            let errors = match self.review(deployable).await {
+                Ok(review) => {
+                    review.warnings.into_iter().for_each(|text| self.warn(text));
+                    Vec::from_iter(review.errors)
+                }
+                Err(error) if deployable.force => vec![format!("cannot check the job: {error:#}")],
+                Err(error) => return Err(error),
+            };
+            ensure!(
+                errors.is_empty() || deployable.force,
+                "nothing was submitted; mend this, or pass --force:\n  {}",
+                errors.join("\n  ")
+            );
+            errors.into_iter().for_each(|text| self.warn(text));
+        }
+        match &self.steps {
+            Some(steps) => steps.check(self.tell).await,
+            None => Ok(()),
         }
     }
 
-    async fn submit(&self, submission: &Submission) -> anyhow::Result<Submitted> {
-        let (nomad, job) = (&self.nomad, &self.job);
-        let live = nomad.job(job).await?;
-        let mut body = submission.body.clone();
-        if let Some(live) = &live {
-            if submission.preserve_counts {
-                body = body.with_counts_of(live);
-            }
-            let latest = nomad
-                .latest_deployment(job)
-                .await?
-                .filter(|deployment| deployment.is_of(live));
-            let as_live = body.surged(|group| Some(live.group(&group.name)?.surge?.extra));
-            let forecast = nomad.plan(job, &as_live).await?;
-            match latest {
-                Some(latest) if !forecast.changed && latest.is_active() => {
-                    return Ok(Submitted::Attached(live.clone()));
-                }
-                // Nomad would not retry it, or would only because another token counts as a change.
-                Some(latest)
-                    if !forecast.changed
-                        && (latest.status == DeploymentStatus::Failed || live.is_surged()) =>
-                {
-                    return Ok(Submitted::Unchanged(live.clone()));
-                }
-                Some(latest) if latest.is_active() && !submission.supersede => bail!(
-                    "deployment {} of {job} is still active ({}); promote or abort it, or pass \
-                     --supersede to replace it",
-                    short(&latest.id),
-                    latest.description
-                ),
-                _ => {}
-            }
-
-            if let Some(extra) = submission
-                .surge
-                .filter(|_| forecast.changed && !forecast.replaced.is_empty())
-            {
-                ensure!(
-                    body.job().kind == JobKind::Service,
-                    "--surge works only for service jobs"
-                );
-                let replaced = || {
-                    body.job()
-                        .groups
-                        .iter()
-                        .filter(|group| forecast.replaced.contains(&group.name))
-                };
-                if let Some(group) = replaced().find(|group| group.max_parallel == 0) {
-                    bail!(
-                        "--surge needs a deployment, and group {:?} has max_parallel = 0",
-                        group.name
-                    );
-                }
-                body =
-                    body.surged(|group| forecast.replaced.contains(&group.name).then_some(extra));
-                let shortfalls = nomad
-                    .plan(job, &body.without_canaries())
-                    .await
-                    .context("cannot add the extra instances")?
-                    .shortfalls;
-                if !shortfalls.is_empty() {
-                    self.event(
-                        "there is no room for the extra instances, so nothing was submitted",
-                    );
-                    return Ok(Submitted::Refused(Verdict::unplaced(shortfalls)));
-                }
+    async fn review(&self, Deployable { body, intent, .. }: &Deployable) -> anyhow::Result<Review> {
+        let review = review(
+            &self.nomad,
+            &self.traffic,
+            &self.job,
+            body,
+            *intent,
+            self.tell,
+        )
+        .await?;
+        // To a token that sees nothing, every agent is missing.
+        if body.job().uses_perch() && !review.errors.is_empty() {
+            let survey = async || Ok(self.traffic.consul.survey(Index::default()).await?);
+            let (survey, _) = first_contact(self.tell, survey).await?;
+            if survey.filtered && !survey.has_agents && survey.entries.is_empty() {
+                bail!("nothing was checked: {BLIND}");
             }
         }
-        self.register(&body, live.as_ref())
-            .await
-            .map(|(job, changed)| {
-                if changed {
-                    Submitted::New(job)
-                } else {
-                    Submitted::Unchanged(job)
-                }
-            })
+        Ok(review)
     }
 
-    /// Returns the version that `body` is in Nomad, and whether it is a new one.
+    pub(super) fn body(&self, draft: &Draft) -> anyhow::Result<JobBody> {
+        let deployable = self
+            .deployable
+            .as_ref()
+            .context("there is no job to submit")?;
+        let body = match draft.live.as_ref().filter(|_| deployable.preserve_counts) {
+            Some(live) => deployable.body.with_counts_of(live),
+            None => deployable.body.clone(),
+        };
+        let body = body.surged(|group| draft.surge.get(&group.name).copied());
+        Ok(match draft.without_canaries {
+            true => body.without_canaries(),
+            false => body,
+        })
+    }
+
+    pub(super) async fn restore(&self, version: u64, live: &Job) -> anyhow::Result<Reply> {
+        let versions = self.nomad.versions(&self.job).await?;
+        let body = versions.iter().find(|body| body.job().version == version);
+        let body = body.with_context(|| format!("Nomad no longer has version {version}"))?;
+        let mut body = body.unsurged();
+        self.nomad.recall_source(&self.job, &mut body).await;
+        self.register(&body, Some(live)).await
+    }
+
     pub(super) async fn register(
         &self,
         body: &JobBody,
         live: Option<&Job>,
-    ) -> anyhow::Result<(Job, bool)> {
-        let receipt = self
-            .nomad
-            .register(&self.job, body, live)
-            .await
-            .context("Nomad did not take the job")?;
-        let receipt = receipt.with_context(|| {
-            format!(
-                "someone else changed {} at the same moment, so nothing was submitted; try again",
-                self.job
-            )
-        })?;
+    ) -> anyhow::Result<Reply> {
+        let receipt = self.nomad.register(&self.job, body, live).await;
+        let Some(receipt) = receipt.context("Nomad did not take the job")? else {
+            return Ok(Reply::Overtaken);
+        };
         let mut warnings = receipt.warnings();
         // The review has shown those that validation finds. Policies add theirs only now.
         if !warnings.is_empty()
@@ -189,22 +129,20 @@ impl Release<'_> {
         {
             warnings.retain(|warning| !shown.warnings.contains(warning));
         }
-        warnings
-            .iter()
-            .for_each(|warning| self.warn(nomad_says(warning)));
+        warnings.iter().for_each(|text| self.warn(nomad_says(text)));
         // For an unchanged job, the receipt's index is not that of any version.
-        let versions = self
-            .insist(async || self.nomad.versions(&self.job).await)
-            .await?;
-        let mut jobs = versions.iter().map(JobBody::job);
-        let new = jobs.find(|job| {
+        let versions = self.nomad.versions(&self.job).await?;
+        let new = versions.iter().map(JobBody::job).find(|job| {
             job.modify_index == receipt.job_modify_index
                 && live.is_none_or(|live| job.version > live.version)
         });
-        match (new, live) {
-            (Some(new), _) => Ok((new.clone(), true)),
-            (None, Some(live)) => Ok((live.clone(), false)),
-            (None, None) => bail!("{} was purged right after it was submitted", self.job),
+        match new.or(live) {
+            Some(job) => Ok(Reply::Submitted(job.clone())),
+            None => bail!("{} was purged right after it was submitted", self.job),
         }
+    }
+
+    fn warn(&self, text: String) {
+        (self.tell)(Notice::Warning(text));
     }
 }

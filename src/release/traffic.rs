@@ -1,18 +1,18 @@
-//! Setting a job's share, and seeing what the load balancers do with it.
+//! Seeing what the load balancers do with a job's share.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use anyhow::{anyhow, bail};
-use serde::Serialize;
-
-use crate::consul::Consul;
+use super::fault;
+use crate::consul::{Consul, Survey};
 use crate::http::{Error, Index};
-use crate::model::{JobRef, Placement, Prefixes, Share, Split, StoredSplit};
-use crate::routing::{Catalog, Pool, Reading, RouterKind, Routers, Witness};
+use crate::model::{Instance, JobRef, Placement, Prefixes, Role, Share, Split, StoredSplit};
+use crate::rollout::{Fault, Holder, Keys, Routing, ServiceRoutes};
+use crate::routing::{Catalog, Pool, Routers, Witness};
 use crate::traefik::TraefikApi;
 
-const POLL: Duration = Duration::from_millis(20);
+/// For Traefik's API. The catalog tells something without it.
+const PATIENCE: Duration = Duration::from_secs(3);
 
 pub(crate) struct Traffic {
     pub(crate) consul: Consul,
@@ -29,29 +29,12 @@ pub(crate) struct Observation {
     pub(crate) witness: Witness,
 }
 
-/// One of a job's stable names, as routing sees it.
-#[derive(Serialize)]
-pub(crate) struct Service {
-    pub(crate) name: String,
-    /// The load balancers that send it requests by share.
-    pub(crate) routed_by: Vec<RouterKind>,
-    pub(crate) passing_canaries: usize,
-    /// `perch_share`, if it has canaries.
-    #[serde(skip)]
-    pub(crate) starting_share: Option<Share>,
-    /// Some promoted instance can take a request.
-    #[serde(skip)]
-    pub(crate) is_served: bool,
-    #[serde(skip)]
-    pub(crate) reading: Reading,
-}
-
 impl Observation {
-    pub(crate) fn services(&self) -> Vec<Service> {
+    pub(crate) fn services(&self) -> Vec<ServiceRoutes> {
         let service = |pool: Pool| {
             let reading = self.routers.read(&pool, &self.witness);
             let canaries = pool.canaries.as_ref();
-            Service {
+            ServiceRoutes {
                 name: pool.name.to_owned(),
                 routed_by: reading.routed_by(),
                 passing_canaries: canaries.map_or(0, |canaries| canaries.passing().count()),
@@ -63,41 +46,98 @@ impl Observation {
         Pool::all(&self.catalog).into_iter().map(service).collect()
     }
 
-    /// The names whose canaries get requests under `split`, or may for all that can be told.
-    pub(crate) fn still_split(&self, split: &Split) -> Vec<String> {
-        let stored = StoredSplit::Valid(split.clone());
+    /// The names whose canaries get requests under `stored`, or may for all that can be told.
+    fn still_split(&self, stored: &StoredSplit) -> Vec<String> {
         let mut pools = Pool::all(&self.catalog);
-        pools.retain(|pool| self.routers.share(pool, &stored, &self.witness) != Some(Share::NONE));
+        pools.retain(|pool| self.routers.share(pool, stored, &self.witness) != Some(Share::NONE));
         pools.iter().map(|pool| pool.name.to_owned()).collect()
     }
-}
 
-impl Service {
-    /// How its canaries get production's requests whatever their share, if they do.
-    pub(crate) fn intrusion(&self) -> Option<String> {
-        Some(format!(
-            "{}: {}",
-            self.name,
-            self.reading.certain_intrusion()?
-        ))
+    /// Fails, saying what is seen instead, unless the load balancers run `stored`.
+    fn confirm(&self, stored: &StoredSplit) -> Result<(), String> {
+        let pools = Pool::all(&self.catalog);
+        pools
+            .iter()
+            .try_for_each(|pool| self.routers.confirm(pool, stored, &self.witness))
     }
 }
 
 impl Traffic {
-    /// What Consul shows of the job that has `allocs`, and what Traefik's API does.
-    pub(crate) async fn observe(&self, allocs: &[Placement]) -> Result<Observation, Error> {
-        let mut observation = self.observe_consul(allocs).await?;
-        self.ask_traefik(&mut observation).await?;
-        Ok(observation)
+    /// `session` is that of the run that asks.
+    pub(super) async fn keys(&self, job: &JobRef, session: Option<&str>) -> Result<Keys, Error> {
+        let (key, paused) = tokio::try_join!(self.consul.split_key(job), self.consul.paused(job))?;
+        Ok(Keys {
+            split: key.split,
+            revision: key.revision,
+            holder: match key.session {
+                Some(holder) if Some(&*holder) == session => Holder::ThisRun,
+                Some(_) => Holder::AnotherRun,
+                None if key.lapsed => Holder::Lapsed,
+                None => Holder::Nobody,
+            },
+            paused,
+        })
     }
 
-    pub(crate) async fn observe_consul(&self, allocs: &[Placement]) -> Result<Observation, Error> {
-        let ids: BTreeSet<_> = allocs.iter().map(|placed| &*placed.id).collect();
-        let (survey, _) = self.consul.survey(Index::default()).await?;
-        let canaries = allocs.iter().filter(|placed| placed.canary);
+    /// Without `placements` from Nomad, only the entries themselves can say whose they are.
+    pub(super) async fn routing(
+        &self,
+        job: &JobRef,
+        survey: &Survey,
+        placements: Option<&[Placement]>,
+    ) -> Result<(Routing, Observation), Error> {
+        let split = match self.consul.split_key(job).await {
+            Ok(key) => key.split,
+            Err(error) if error.may_pass() => return Err(error),
+            Err(error) => StoredSplit::Unreadable(error.to_string()),
+        };
+        let is_its = |entry: &Instance| entry.owner().is_some_and(|owner| owner.job == *job);
+        let names = match placements {
+            Some(all) => survey.names_of(|alloc| all.iter().any(|placed| placed.id == alloc)),
+            None => {
+                let mut all = self.consul.catalog(survey.names_of(|_| true)).await?;
+                all.retain(|_, entries| entries.iter().any(is_its));
+                all.into_keys().collect()
+            }
+        };
+        let canaries = placements
+            .into_iter()
+            .flatten()
+            .filter(|placed| placed.canary);
         let canaries = canaries.map(|placed| placed.id.clone()).collect();
-        self.observe_names(survey.names_of(|alloc| ids.contains(alloc)), canaries)
-            .await
+        let mut seen = self.observe_names(names, canaries).await?;
+        let traefik_fault = match tokio::time::timeout(PATIENCE, self.ask_traefik(&mut seen)).await
+        {
+            Ok(asked) => asked.err().map(fault),
+            Err(_) => Some(Fault {
+                message: "Traefik's API does not answer".into(),
+                transient: true,
+            }),
+        };
+
+        let entries = seen.catalog.values().flatten();
+        let canaries = || {
+            entries
+                .clone()
+                .filter(|&entry| is_its(entry) && entry.has_role(Role::Canary))
+        };
+        let newest = canaries()
+            .filter_map(|entry| Some((entry.owner()?.version, entry.candidacy()?.deployment)));
+        let routing = Routing {
+            services: seen.services(),
+            canaries: canaries()
+                .filter_map(|entry| Some(entry.owner()?.alloc))
+                .collect(),
+            deployment: newest.max().map(|(_, deployment)| deployment),
+            unapplied: match &traefik_fault {
+                Some(fault) => Some(fault.message.clone()),
+                None => seen.confirm(&split).err(),
+            },
+            still_split: seen.still_split(&split),
+            split,
+            traefik_fault,
+        };
+        Ok((routing, seen))
     }
 
     /// `canaries` are the allocations that Nomad has as such.
@@ -145,67 +185,18 @@ impl Traffic {
         Ok(catalog)
     }
 
-    /// Fails unless a share would decide how much of `job`'s traffic the canaries get.
-    pub(crate) fn require_routing(job: &JobRef, services: &[Service]) -> anyhow::Result<()> {
-        if let Some(intrusion) = services.iter().find_map(Service::intrusion) {
-            bail!("no share can hold for {intrusion}");
-        }
-        match services {
-            [] => bail!("{job} has no promoted perch instance in Consul; `perch status` tells why"),
-            [Service { name, reading, .. }, ..]
-                if services.iter().all(|service| service.routed_by.is_empty()) =>
-            {
-                bail!("nothing routes {name} by share: {}", reading.why_unsplit())
-            }
-            _ => Ok(()),
-        }
-    }
-
-    /// Returns what was set for the same deployment before.
-    pub(crate) async fn set(&self, job: &JobRef, split: &Split) -> anyhow::Result<Option<Split>> {
-        let ((stored, revision), _) = self.consul.split(job, Index::default()).await?;
-        let before = stored
-            .of(&split.deployment)
-            .map_err(|why| anyhow!("{why}"))?;
-        if split.share != Share::NONE && before.is_some_and(|before| before.leased) {
-            bail!(
-                "a gradual rollout is driving the share of {job}; stop it first, or set the share \
-                 to 0"
-            );
-        }
-        if before != Some(split) && !self.consul.set_split(job, split, revision).await? {
-            bail!(
-                "someone else changed the share of {job} at the same moment; see `perch status`, \
-                 then try again"
-            );
-        }
-        Ok(before.cloned())
-    }
-
-    /// Waits until the load balancers run `split`, as far as they can be seen. Keeps `observation`
-    /// and `lacking` up to date, for a caller that gives up.
-    pub(crate) async fn confirm(
+    /// Brings `seen` up to date, and fails unless it shows `share` applied.
+    pub(super) async fn confirm(
         &self,
-        observation: &mut Observation,
-        split: &Split,
-        lacking: &mut String,
-    ) {
-        let stored = StoredSplit::Valid(split.clone());
-        while let Err(error) = self.check(observation, &stored).await {
-            *lacking = format!("{error:#}");
-            tokio::time::sleep(POLL).await;
-        }
-    }
-
-    async fn check(&self, seen: &mut Observation, stored: &StoredSplit) -> anyhow::Result<()> {
+        seen: &mut Observation,
+        deployment: &str,
+        share: Share,
+    ) -> anyhow::Result<()> {
         let names = seen.catalog.keys().cloned().collect();
         (seen.catalog, seen.witness.keepers) =
             tokio::try_join!(self.catalog(names), self.consul.keepers())?;
         self.ask_traefik(seen).await?;
-        for pool in Pool::all(&seen.catalog) {
-            let confirmed = seen.routers.confirm(&pool, stored, &seen.witness);
-            confirmed.map_err(anyhow::Error::msg)?;
-        }
-        Ok(())
+        let stored = StoredSplit::Valid(Split::new(deployment, share));
+        seen.confirm(&stored).map_err(anyhow::Error::msg)
     }
 }

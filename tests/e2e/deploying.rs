@@ -1,12 +1,23 @@
 //! The answers of `perch deploy`, `wait`, `promote` and `abort` when the job can run.
 
+mod aborting;
+mod truth;
+
 use harness::job::{Job, SECOND};
 use harness::sandbox::Signal;
-use harness::{wait_for, wait_until};
+use harness::wait_until;
 use serde_json::json;
 
 use crate::run::Run;
 use crate::stage::Stage;
+
+/// After a restart of the server.
+pub fn await_leader(stage: &Stage) {
+    let path = format!("job/{}", stage.name);
+    wait_until("Nomad to answer", || {
+        stage.nomad.call(reqwest::Method::GET, &path, None).is_ok()
+    });
+}
 
 #[test]
 fn a_release_without_perch_or_consul_stops_at_ready_and_says_how_to_go_on() {
@@ -162,30 +173,19 @@ fn a_follower_times_out_is_interrupted_sits_out_a_pause_and_is_superseded() {
 fn an_outage_of_nomad_is_ridden_out() {
     let stage = Stage::private("web");
     stage.nomad.deploy(&stage.job());
-    let follower = stage.start(&[
-        "deploy",
-        &stage.file(&stage.job().version("v2").env("BOOT_MS", "5000")),
-        "--json",
-    ]);
-    wait_for(
-        "a running canary",
-        || stage.live(),
-        |live| {
-            live.iter()
-                .any(|alloc| alloc.canary && alloc.client_status == "running")
-        },
-    );
-    stage.await_entries(
-        "web",
-        &stage
-            .live()
-            .into_iter()
-            .filter(|alloc| !alloc.canary)
-            .collect::<Vec<_>>(),
-    );
+    // The canary turns healthy only when this test says so, which is after the outage.
+    let job = stage.job().version("v2").update("HealthCheck", "manual");
+    let follower = stage.start(&["deploy", &stage.file(&job), "--json"]);
+    let canary = stage.await_exactly(1, 1).1.remove(0);
+    follower.await_line("waiting for healthy canaries");
     stage.kill("nomad-server");
     follower.await_line("retrying");
     stage.restart("nomad-server").unwrap();
+    await_leader(&stage);
+    let healthy = json!({ "HealthyAllocationIDs": [canary.alloc()] });
+    stage
+        .nomad
+        .act_on_deployment("web", "allocation-health", healthy);
     follower.finish().exits(0).result("ready");
 }
 

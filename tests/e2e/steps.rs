@@ -195,7 +195,7 @@ fn prometheus_alone_rolls_back_at_the_first_step() {
 }
 
 #[test]
-fn no_traffic_no_prometheus_and_no_number_are_inconclusive_and_a_failing_gate_is_not() {
+fn no_traffic_and_no_number_are_inconclusive_and_a_failing_gate_is_not() {
     let stage = Stage::shared("idle");
     let (prometheus, job) = (stage.launch_prometheus().unwrap(), stage.job().by_share());
     stage.canary_release(&job);
@@ -229,7 +229,8 @@ fn no_traffic_no_prometheus_and_no_number_are_inconclusive_and_a_failing_gate_is
         .says("have had 0 and 0 requests")
         .result("inconclusive");
     run(&["--prometheus", &format!("127.0.0.1:{}", stage.port())])
-        .exits(4)
+        .exits(1)
+        .says("nothing was changed")
         .says("Connection refused");
     query("0 / 0").exits(4).says("it gives NaN");
     query("up{alloc=~\"${canary_addresses}\"}")

@@ -1,12 +1,17 @@
+use std::time::{Duration, Instant};
+
 use super::*;
 use crate::model::{
-    CheckSpec, EntryKey, Group, GroupProgress, Meta, OnUpdate, Role, ServiceSpec, TaskState,
+    CheckSpec, ClientStatus, EntryKey, Evaluation, EvaluationState, Group, GroupProgress, Meta,
+    OnUpdate, Placement, Role, ServiceSpec, Shortfall, TaskState,
 };
 
 const SECOND: Duration = Duration::from_secs(1);
 
 struct Scene {
-    rollout: Rollout,
+    follower: Follower,
+    entries: Option<Entries>,
+    is_own_pause: bool,
     snapshot: Snapshot,
     now: Instant,
 }
@@ -35,7 +40,7 @@ impl Scene {
         };
         let rules = Rules {
             promote: false,
-            catalog: true,
+            catalog: false,
             placement_timeout: 10 * SECOND,
             max_failures: 3,
         };
@@ -46,7 +51,9 @@ impl Scene {
             ..Snapshot::default()
         };
         Self {
-            rollout: Rollout::new(job, rules),
+            follower: Follower::new(job, rules),
+            entries: None,
+            is_own_pause: false,
             snapshot,
             now: Instant::now(),
         }
@@ -58,6 +65,15 @@ impl Scene {
 
     fn group(&mut self) -> &mut GroupProgress {
         self.snapshot.deployments[0].groups.get_mut("app").unwrap()
+    }
+
+    fn list<const N: usize>(&mut self, passing: [(EntryKey, bool); N]) {
+        self.entries = Some(Entries {
+            passing: passing.into(),
+            agents: Vec::new(),
+            filtered: false,
+            read_at: self.now,
+        });
     }
 
     fn evaluate(&mut self, modify_index: u64, state: EvaluationState, fails: bool) {
@@ -73,13 +89,18 @@ impl Scene {
         });
     }
 
-    /// The step after `seconds` more, as a word or two.
+    /// What is needed after `seconds` more, as a word or two.
     fn after(&mut self, seconds: u32) -> String {
         self.now += seconds * SECOND;
-        match self.rollout.next(&self.snapshot, self.now) {
-            Step::Wait(..) => "wait".into(),
-            Step::Pause(_) => "pause".into(),
-            Step::End(verdict) => verdict.ending.to_string(),
+        match self.follower.look(
+            &self.snapshot,
+            self.entries.as_ref(),
+            self.is_own_pause,
+            self.now,
+        ) {
+            Need::Wait(..) => "wait".into(),
+            Need::Pause(_) => "pause".into(),
+            Need::End(outcome) => outcome.ending.to_string(),
             other => format!("{other:?}").to_lowercase(),
         }
     }
@@ -107,9 +128,9 @@ fn placed(id: &str) -> Placement {
 #[test]
 fn each_state_has_its_answer() {
     type Change = fn(&mut Scene);
-    let cases: [(Change, &str); 14] = [
+    let cases: [(Change, &str); 16] = [
         (|_| {}, "ready"),
-        (|scene| scene.rollout.rules.promote = true, "promote"),
+        (|scene| scene.follower.rules.promote = true, "promote"),
         (|scene| scene.group().auto_promote = true, "wait"),
         (|scene| scene.snapshot.placements.clear(), "wait"),
         (|scene| scene.canary().failed = true, "wait"),
@@ -146,6 +167,15 @@ fn each_state_has_its_answer() {
             "failed",
         ),
         (|scene| scene.snapshot.job = None, "failed"),
+        // A restored snapshot, and another job submitted in this one's place since.
+        (
+            |scene| scene.snapshot.job = Some(Job::default()),
+            "superseded",
+        ),
+        (
+            |scene| scene.snapshot.job.as_mut().unwrap().modify_index = 20,
+            "superseded",
+        ),
     ];
     for (position, (change, expected)) in cases.into_iter().enumerate() {
         let mut scene = Scene::new();
@@ -242,22 +272,23 @@ fn a_healthy_instance_that_is_not_in_the_catalog_pauses_the_rollout_until_it_is(
         role: Role::Stable,
         slot: service.slot(),
     };
-    scene.rollout.job.groups[0].services.push(service);
+    scene.follower.job.groups[0].services.push(service);
+    scene.follower.rules.catalog = true;
     assert_eq!([scene.after(0), scene.after(60)], ["wait", "wait"]);
 
-    scene.snapshot.listed = Some(Listed::new());
+    scene.list([]);
     (scene.group().promoted, scene.canary().canary) = (true, false);
     assert_eq!([scene.after(0), scene.after(2)], ["wait", "pause"]);
-    scene.snapshot.deployments[0].status = DeploymentStatus::Paused;
+    (scene.snapshot.deployments[0].status, scene.is_own_pause) = (DeploymentStatus::Paused, true);
     assert_eq!(scene.after(60), "wait");
-    scene.snapshot.listed = Some(Listed::from([(key, true)]));
+    scene.list([(key, true)]);
     assert_eq!(scene.after(0), "resume");
 }
 
 #[test]
 fn a_pause_by_someone_else_is_neither_failed_nor_lifted() {
     let mut scene = Scene::new();
-    scene.rollout.rules.promote = true;
+    scene.follower.rules.promote = true;
     scene.snapshot.deployments[0].status = DeploymentStatus::Paused;
     assert_eq!([scene.after(0), scene.after(3600)], ["wait", "wait"]);
 }
@@ -284,13 +315,14 @@ fn an_entry_whose_check_may_fail_must_be_listed_and_is_given_one_interval_to_pas
             slot: service.slot(),
         };
         let mut scene = Scene::new();
-        scene.rollout.job.groups[0].services.push(service);
-        scene.snapshot.listed = Some(Listed::from([(key, false)]));
+        scene.follower.job.groups[0].services.push(service);
+        scene.follower.rules.catalog = true;
+        scene.list([(key, false)]);
         assert_eq!(
             [scene.after(0), scene.after(11), scene.after(1)],
             ["wait", "wait", in_the_end]
         );
-        scene.snapshot.listed = Some(Listed::new());
+        scene.list([]);
         assert_eq!(scene.after(600), "wait");
     }
 }

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use super::Rollout;
+use super::Follower;
 use crate::model::{Placement, counted, short};
 
-impl Rollout {
+impl Follower {
     pub(super) fn failure(&mut self, own: &[&Placement]) -> Option<String> {
         let mut failures = BTreeMap::<_, u64>::new();
         for placed in own {

@@ -1,37 +1,35 @@
 //! Whether what Nomad calls healthy can also be found in Consul.
 
-use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use super::{Rollout, Snapshot};
+use super::Follower;
 use crate::model::{EntryKey, OnUpdate, Placement, Role, short};
+use crate::rollout::{Entries, Snapshot};
 
 /// An agent registers an instance as it starts, long before Nomad finds it healthy.
 const PATIENCE: Duration = Duration::from_secs(2);
 
-/// perch's entries in the catalog, and whether each passes.
-pub(crate) type Listed = BTreeMap<EntryKey, bool>;
-
 pub(super) struct Gap {
     pub(super) what: String,
     /// When it stops being an ordinary delay. Never, if the catalog could not be read.
-    pub(super) overdue: Option<Instant>,
+    pub(super) due: Option<Instant>,
 }
 
-impl Rollout {
+impl Follower {
     pub(super) fn catalog_gap(
         &mut self,
         snapshot: &Snapshot,
+        entries: Option<&Entries>,
         own: &[&Placement],
         now: Instant,
     ) -> Option<Gap> {
-        if !self.rules.catalog || !self.job.uses_perch() {
+        if !self.rules.catalog {
             return None;
         }
-        let Some(listed) = &snapshot.listed else {
+        let Some(entries) = entries else {
             return Some(Gap {
                 what: "Consul's catalog".into(),
-                overdue: None,
+                due: None,
             });
         };
         let before = std::mem::take(&mut self.unlisted);
@@ -50,9 +48,9 @@ impl Rollout {
                 .group(&placed.group)
                 .into_iter()
                 .flat_map(|group| group.listed(role));
-            let judged = placed.healthy.is_some() || self.deployment(snapshot).is_none();
+            let judged = placed.healthy.is_some() || snapshot.deployment_of(&self.job).is_none();
             for service in services.filter(|_| judged) {
-                let passing = listed.get(&EntryKey {
+                let passing = entries.passing.get(&EntryKey {
                     alloc: placed.id.clone(),
                     role,
                     slot: service.slot(),
@@ -88,10 +86,10 @@ impl Rollout {
                 );
                 gaps.push(Gap {
                     what,
-                    overdue: Some(since + patience),
+                    due: Some(since + patience),
                 });
             }
         }
-        gaps.into_iter().min_by_key(|gap| gap.overdue)
+        gaps.into_iter().min_by_key(|gap| gap.due)
     }
 }

@@ -1,0 +1,58 @@
+//! Carrying out a plan's action, once.
+
+use super::lease::Lease;
+use super::{Runner, fault};
+use crate::rollout::{Action, Reply};
+
+impl Runner<'_> {
+    pub(super) async fn perform(&self, action: &Action, lease: &Lease) -> Reply {
+        let reply = self.attempt(action, lease).await;
+        reply.unwrap_or_else(|error| Reply::Failed(fault(error)))
+    }
+
+    async fn attempt(&self, action: &Action, lease: &Lease) -> anyhow::Result<Reply> {
+        let (nomad, consul, job) = (&self.nomad, &self.traffic.consul, &self.job);
+        let taken = |taken| if taken { Reply::Done } else { Reply::Overtaken };
+        Ok(match action {
+            Action::Check => {
+                // It has tried again by itself, for as long as a wrong address deserves.
+                self.check()
+                    .await
+                    .map_err(|error| anyhow::anyhow!("{error:#}"))?;
+                Reply::Done
+            }
+            Action::Forecast(draft) => Reply::Forecast(nomad.plan(job, &self.body(draft)?).await?),
+            Action::Submit(draft) => {
+                self.register(&self.body(draft)?, draft.live.as_ref())
+                    .await?
+            }
+            Action::Restore { version, live } => self.restore(*version, live).await?,
+            Action::Steer { deployment, steer } => {
+                taken(nomad.steer(job, deployment, *steer).await?)
+            }
+            Action::Store { split, read } if split.leased => {
+                let session = lease.open(consul, job).await?;
+                taken(consul.hold_split(job, split, *read, &session).await?)
+            }
+            Action::Store { split, read } => taken(consul.set_split(job, split, *read).await?),
+            Action::EndLease => {
+                lease.end(consul).await?;
+                Reply::Done
+            }
+            Action::NotePause(deployment) => {
+                consul.note_pause(job, deployment.as_deref()).await?;
+                Reply::Done
+            }
+            Action::Reread => Reply::Done,
+            Action::ListVersions => {
+                let versions = nomad.versions(job).await?;
+                Reply::Versions(versions.iter().map(|body| body.job().clone()).collect())
+            }
+            Action::FindOwners => Reply::Owners(super::details::owners(nomad, consul, job).await),
+            Action::Locate(placements) => Reply::Addresses(self.addresses(placements).await),
+            Action::Examine(version, suspects) => {
+                Reply::Failures(self.failures(version, suspects).await)
+            }
+        })
+    }
+}

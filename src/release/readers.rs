@@ -1,0 +1,281 @@
+//! Keeping a rollout's facts up to date. Blocking queries only say when to read again.
+
+use std::cell::{OnceCell, RefCell};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use tokio::sync::{Notify, watch};
+
+use super::lease::Lease;
+use super::{Observation, Runner, fault};
+use crate::consul::Survey;
+use crate::http::{Error, Index};
+use crate::model::Placement;
+use crate::rollout::{
+    Action, BLIND, Entries, Facts, Fault, Keys, Plan, Read, Routing, Snapshot, Source,
+};
+use crate::watch::{Backend, Outages, Task, follow};
+
+/// Behind the blocking queries, in case one of them hangs.
+const RECHECK: Duration = Duration::from_secs(5);
+/// For what no blocking query covers, and after a failure.
+const POLL: Duration = Duration::from_millis(500);
+/// While a load balancer is being waited for.
+const CLOSE_POLL: Duration = Duration::from_millis(100);
+
+pub(super) struct Readers<'a> {
+    nomad: Reader<'a, Snapshot>,
+    keys: Reader<'a, Keys>,
+    entries: Reader<'a, Entries>,
+    routing: Reader<'a, Routing>,
+}
+
+impl<'a> Readers<'a> {
+    pub(super) fn new(runner: &'a Runner<'a>, watches: &'a Watches, lease: &'a Lease) -> Self {
+        Self {
+            nomad: Reader::new(&watches.nomad_changed, || {
+                Box::pin(watches.snapshot(runner))
+            }),
+            keys: Reader::new(&watches.keys_changed, || {
+                Box::pin(watches.keys(runner, lease))
+            }),
+            entries: Reader::new(&watches.entries_changed, || {
+                Box::pin(watches.entries(runner))
+            }),
+            routing: Reader::new(&watches.routing_changed, || {
+                Box::pin(watches.routing(runner))
+            }),
+        }
+    }
+
+    /// Returns when one of the facts has been read. It loses nothing if it is dropped.
+    pub(super) async fn refresh(&mut self, facts: &mut Facts, plan: &Plan) {
+        let every = |source, period| plan.sources.contains(&source).then_some(period);
+        let is_unapplied = facts
+            .routing
+            .known()
+            .is_some_and(|own| own.unapplied.is_some());
+        let routing = if is_unapplied && plan.trial.is_none() {
+            CLOSE_POLL
+        } else {
+            POLL
+        };
+        tokio::select! {
+            () = self.nomad.refresh(&mut facts.nomad, every(Source::Nomad, RECHECK)) => {}
+            () = self.keys.refresh(&mut facts.keys, every(Source::Keys, RECHECK)) => {}
+            () = self.entries.refresh(&mut facts.entries, every(Source::Entries, POLL)) => {}
+            () = self.routing.refresh(&mut facts.routing, every(Source::Routing, routing)) => {}
+        }
+    }
+
+    /// Drops the facts that `action` has outdated.
+    pub(super) fn forget(&mut self, facts: &mut Facts, action: &Action) {
+        for source in action.outdates() {
+            match source {
+                Source::Nomad => self.nomad.forget(&mut facts.nomad),
+                Source::Keys => self.keys.forget(&mut facts.keys),
+                Source::Entries => self.entries.forget(&mut facts.entries),
+                Source::Routing => self.routing.forget(&mut facts.routing),
+            }
+        }
+    }
+}
+
+type Reading<'a, T> = std::pin::Pin<Box<dyn Future<Output = Result<T, Fault>> + 'a>>;
+
+struct Reader<'a, T> {
+    read: Box<dyn Fn() -> Reading<'a, T> + 'a>,
+    changed: &'a Notify,
+    under_way: Option<Reading<'a, T>>,
+    due: Instant,
+}
+
+impl<'a, T> Reader<'a, T> {
+    fn new(changed: &'a Notify, read: impl Fn() -> Reading<'a, T> + 'a) -> Self {
+        Self {
+            read: Box::new(read),
+            changed,
+            under_way: None,
+            due: Instant::now(),
+        }
+    }
+
+    /// Without a `period` the fact is not wanted, and is dropped once it is out of date.
+    async fn refresh(&mut self, fact: &mut Read<T>, period: Option<Duration>) {
+        let reading = match &mut self.under_way {
+            Some(reading) => reading,
+            None => {
+                let _ = tokio::time::timeout_at(self.due.into(), self.changed.notified()).await;
+                if period.is_none() {
+                    self.forget(fact);
+                    return std::future::pending().await;
+                }
+                self.under_way.insert((self.read)())
+            }
+        };
+        let (read, period) = match reading.await {
+            Ok(value) => (Read::Known(value), period.unwrap_or(POLL)),
+            Err(fault) => (Read::Failed(fault), POLL),
+        };
+        (*fact, self.under_way, self.due) = (read, None, Instant::now() + period);
+    }
+
+    fn forget(&mut self, fact: &mut Read<T>) {
+        (*fact, self.under_way, self.due) = (Read::Pending, None, Instant::now());
+    }
+}
+
+type Surveyed = watch::Receiver<Option<Result<Arc<Survey>, Fault>>>;
+
+/// The blocking queries, each started by the first read that needs it, and what was last read.
+#[derive(Default)]
+pub(super) struct Watches {
+    nomad_changed: Arc<Notify>,
+    keys_changed: Arc<Notify>,
+    entries_changed: Arc<Notify>,
+    routing_changed: Arc<Notify>,
+    of_nomad: OnceCell<[Task; 3]>,
+    of_split: OnceCell<Task>,
+    of_catalog: OnceCell<(Task, Surveyed)>,
+    pub(super) placements: RefCell<Latest<Vec<Placement>>>,
+    pub(super) observation: RefCell<Latest<Observation>>,
+}
+
+/// The last value that could be read, and why it cannot be now.
+#[derive(Default)]
+pub(super) struct Latest<T> {
+    value: Option<Rc<T>>,
+    pub(super) fault: Option<Fault>,
+}
+
+/// Runs a blocking query in the background, and wakes a reader at each answer.
+macro_rules! wake {
+    ($changed:expr, $backend:ident, $client:expr, $read:ident, $job:expr) => {{
+        let (changed, client, job) = ($changed.clone(), $client.clone(), $job.clone());
+        let line = Outages::default().line(Backend::$backend, "follow the job");
+        Task::spawn(async move {
+            follow(
+                line,
+                |index| client.$read(&job, index),
+                |_| changed.notify_one(),
+            )
+            .await
+        })
+    }};
+}
+
+impl Watches {
+    async fn snapshot(&self, Runner { nomad, job, .. }: &Runner<'_>) -> Result<Snapshot, Fault> {
+        self.of_nomad.get_or_init(|| {
+            [
+                wake!(self.nomad_changed, Nomad, nomad, evaluations, job),
+                wake!(self.nomad_changed, Nomad, nomad, deployments, job),
+                wake!(self.nomad_changed, Nomad, nomad, placements, job),
+            ]
+        });
+        let read = async {
+            let now = Index::default();
+            Ok::<_, Error>(Snapshot {
+                job: nomad.job(job).await?,
+                evaluations: nomad.evaluations(job, now).await?.0,
+                deployments: nomad.deployments(job, now).await?.0,
+                placements: nomad.placements(job, now).await?.0,
+            })
+        };
+        let read = read.await.map_err(fault);
+        let placements = read.as_ref().map(|snapshot| snapshot.placements.clone());
+        self.placements
+            .borrow_mut()
+            .note(placements.map_err(Fault::clone));
+        read
+    }
+
+    async fn keys(&self, runner: &Runner<'_>, lease: &Lease) -> Result<Keys, Fault> {
+        let (consul, job) = (&runner.traffic.consul, &runner.job);
+        self.of_split
+            .get_or_init(|| wake!(self.keys_changed, Consul, consul, split, job));
+        runner
+            .traffic
+            .keys(job, lease.session().as_deref())
+            .await
+            .map_err(fault)
+    }
+
+    async fn entries(&self, runner: &Runner<'_>) -> Result<Entries, Fault> {
+        let read_at = Instant::now();
+        let agents = runner.traffic.consul.agents().await.map_err(fault)?;
+        let survey = self.survey(runner).await?;
+        Ok(Entries {
+            passing: survey.entries.clone(),
+            agents,
+            filtered: survey.filtered,
+            read_at,
+        })
+    }
+
+    async fn routing(&self, runner: &Runner<'_>) -> Result<Routing, Fault> {
+        let read = async {
+            let (traffic, job) = (&runner.traffic, &runner.job);
+            let survey = self.survey(runner).await?;
+            let placements = self.placements.borrow().value.clone();
+            let placements = placements.as_deref().map(Vec::as_slice);
+            let seen = traffic
+                .routing(job, &survey, placements)
+                .await
+                .map_err(fault)?;
+            match survey.filtered && seen.1.catalog.is_empty() {
+                true => Err(fault(anyhow::anyhow!(BLIND))),
+                false => Ok(seen),
+            }
+        };
+        let (routing, observation) = match read.await {
+            Ok((routing, observation)) => (Ok(routing), Ok(observation)),
+            Err(fault) => (Err(fault.clone()), Err(fault)),
+        };
+        self.observation.borrow_mut().note(observation);
+        routing
+    }
+
+    /// It lists every check of the cluster, so it comes from the blocking query itself.
+    async fn survey(&self, runner: &Runner<'_>) -> Result<Arc<Survey>, Fault> {
+        let (_, surveyed) = self.of_catalog.get_or_init(|| {
+            let consul = runner.traffic.consul.clone();
+            let readers = [self.entries_changed.clone(), self.routing_changed.clone()];
+            let line = Outages::default().line(Backend::Consul, "read the catalog");
+            let (sender, surveyed) = watch::channel(None);
+            let mut before = None;
+            let deliver = move |survey: Result<Survey, Error>| {
+                let survey = survey.map(Arc::new).map_err(fault);
+                let passing = survey.as_ref().ok().map(|survey| survey.entries.clone());
+                sender.send_replace(Some(survey));
+                // Most changes in a large cluster are those of other services.
+                if std::mem::replace(&mut before, passing) != before {
+                    readers.iter().for_each(|reader| reader.notify_one());
+                }
+            };
+            let task = async move { follow(line, |index| consul.survey(index), deliver).await };
+            (Task::spawn(task), surveyed)
+        });
+        let mut surveyed = surveyed.clone();
+        loop {
+            if let Some(survey) = surveyed.borrow_and_update().clone() {
+                return survey;
+            }
+            surveyed.changed().await.map_err(fault)?;
+        }
+    }
+}
+
+impl<T: Default> Latest<T> {
+    pub(super) fn last(&self) -> Rc<T> {
+        self.value.clone().unwrap_or_default()
+    }
+
+    fn note(&mut self, read: Result<T, Fault>) {
+        match read {
+            Ok(value) => (self.value, self.fault) = (Some(Rc::new(value)), None),
+            Err(fault) => self.fault = Some(fault),
+        }
+    }
+}

@@ -1,0 +1,188 @@
+//! Gathering the evidence of one trial after another, for as long as the rollout asks for it.
+
+use std::cell::RefCell;
+use std::convert::Infallible;
+use std::time::{Duration, Instant};
+
+use futures_util::future::join_all;
+use tokio::sync::{Notify, watch};
+
+use super::Steps;
+use super::analysis::Scene;
+use super::evidence::{self, Evidence};
+use crate::judge::Finding;
+use crate::model::{JobRef, Share};
+use crate::release::readers::Watches;
+use crate::release::{Notice, Runner};
+use crate::rollout::{Fault, Findings, Trial};
+
+const LOOK: Duration = Duration::from_secs(1);
+/// How often a closed gate is asked again.
+const GATE_RETRY: Duration = Duration::from_secs(2);
+
+#[derive(Default)]
+pub(in crate::release) struct Trials {
+    wanted: watch::Sender<Option<Trial>>,
+    found: RefCell<Option<Findings>>,
+    has_found: Notify,
+}
+
+impl Trials {
+    pub(in crate::release) fn set(&self, trial: Option<Trial>) {
+        let id = |trial: &Option<Trial>| trial.as_ref().map(|trial| trial.id);
+        if id(&self.wanted.borrow()) != id(&trial) {
+            self.wanted.send_replace(trial);
+        }
+    }
+
+    /// The next findings, once a second during a trial.
+    pub(in crate::release) async fn findings(&self) -> Findings {
+        loop {
+            if let Some(findings) = self.found.take() {
+                return findings;
+            }
+            self.has_found.notified().await;
+        }
+    }
+
+    pub(in crate::release) async fn gather(
+        &self,
+        runner: &Runner<'_>,
+        watches: &Watches,
+    ) -> Infallible {
+        let mut wanted = self.wanted.subscribe();
+        let first = wanted
+            .wait_for(Option::is_some)
+            .await
+            .ok()
+            .and_then(|trial| trial.clone());
+        let Some((first, steps)) = first.zip(runner.steps.as_ref()) else {
+            return std::future::pending().await;
+        };
+        let mut evidence = Evidence::new(steps, &first.job, &first.services);
+        let seen = watches.observation.borrow().last();
+        if let Some(warning) = evidence.warning(&seen.catalog, &seen.routers) {
+            (runner.tell)(Notice::Warning(warning));
+        }
+        loop {
+            let Some(trial) = wanted.borrow_and_update().clone() else {
+                let _ = wanted.changed().await;
+                continue;
+            };
+            let gates = Gates::new(steps, &trial);
+            // The evidence is watched for as long as a gate stays closed.
+            tokio::select! {
+                biased;
+                _ = wanted.changed() => {}
+                never = gates.ask(&runner.job, watches) => match never {},
+                never = self.watch(&mut evidence, &trial, watches, &gates) => match never {},
+            }
+        }
+    }
+
+    async fn watch(
+        &self,
+        evidence: &mut Evidence<'_>,
+        trial: &Trial,
+        watches: &Watches,
+        gates: &Gates<'_>,
+    ) -> Infallible {
+        let seen = watches.observation.borrow().last();
+        evidence.next_step(trial.share, &seen.catalog, &seen.routers);
+        loop {
+            let next = tokio::time::Instant::now() + LOOK;
+            let placements = watches.placements.borrow().last();
+            let seen = watches.observation.borrow().last();
+            let catalog = &seen.catalog;
+            // Consul's checks can still show harm while Nomad is away. Stale ones show nothing.
+            let blind = |fault: &Fault| Finding::Lacking(format!("health: {}", fault.message));
+            let consul = watches.observation.borrow().fault.as_ref().map(blind);
+            let nomad = watches.placements.borrow().fault.as_ref().map(blind);
+            let health = consul.unwrap_or_else(|| evidence.health(&placements, catalog));
+            let worst = health
+                .max(nomad.unwrap_or(Finding::Pass))
+                .max(evidence.compare(catalog).await);
+            self.found.replace(Some(Findings {
+                trial: trial.id,
+                at: Instant::now(),
+                worst: worst.max(gates.worst()),
+                measures: evidence.measures(),
+            }));
+            self.has_found.notify_one();
+            tokio::time::sleep_until(next).await;
+        }
+    }
+}
+
+/// An analysis file's queries and commands. The probes before the first step have none.
+struct Gates<'a> {
+    steps: &'a Steps,
+    trial: &'a Trial,
+    findings: RefCell<Vec<Finding>>,
+}
+
+impl<'a> Gates<'a> {
+    fn new(steps: &'a Steps, trial: &'a Trial) -> Self {
+        let count = match trial.share {
+            Share::NONE => 0,
+            _ => steps.analysis.queries.len() + steps.analysis.commands.len(),
+        };
+        let unanswered = Finding::Lacking("the analysis has not answered".into());
+        Self {
+            steps,
+            trial,
+            findings: RefCell::new(vec![unanswered; count]),
+        }
+    }
+
+    fn worst(&self) -> Finding {
+        let findings = self.findings.borrow();
+        findings.iter().max().cloned().unwrap_or(Finding::Pass)
+    }
+
+    /// Asks each once the step's time is up, and again only while it has no answer: a threshold
+    /// that is tried over and over is crossed by chance.
+    async fn ask(&self, job: &JobRef, watches: &Watches) -> Infallible {
+        let (
+            start,
+            Steps {
+                analysis,
+                prometheus,
+                timing,
+                ..
+            },
+        ) = (Instant::now(), self.steps);
+        tokio::time::sleep(timing.step).await;
+        let ask = async |gate: usize| {
+            while matches!(self.findings.borrow()[gate], Finding::Lacking(_)) {
+                let scene = self.scene(job, watches, start.elapsed());
+                let finding = match (analysis.queries.get(gate), prometheus) {
+                    (Some(query), Some(prometheus)) => query.judge(prometheus, &scene).await,
+                    (Some(_), None) => Finding::Lacking("a query needs --prometheus".into()),
+                    (None, _) => {
+                        analysis.commands[gate - analysis.queries.len()]
+                            .judge(&scene)
+                            .await
+                    }
+                };
+                self.findings.borrow_mut()[gate] = finding;
+                tokio::time::sleep(GATE_RETRY).await;
+            }
+        };
+        let count = self.findings.borrow().len();
+        join_all((0..count).map(ask)).await;
+        std::future::pending().await
+    }
+
+    fn scene(&self, job: &JobRef, watches: &Watches, window: Duration) -> Scene {
+        let seen = watches.observation.borrow().last();
+        let first = self.trial.services.first().map_or("", String::as_str);
+        Scene {
+            job: job.id.clone(),
+            namespace: job.namespace.clone(),
+            deployment_id: self.trial.deployment.clone(),
+            share: self.trial.share.to_string(),
+            ..evidence::scene(&seen.catalog, first, window)
+        }
+    }
+}

@@ -1,0 +1,49 @@
+//! What an analysis file's webhooks are told.
+
+use serde_json::{Value, json};
+
+use super::Steps;
+use crate::model::JobRef;
+use crate::release::{Notice, Tell};
+use crate::rollout::{Event, Record, Verdict};
+
+/// The body to post for `event`, which `record` already holds. A run that has begun its steps
+/// closes with exactly one of `promotion`, `rollback` and `end`.
+pub(in crate::release) fn post(job: &JobRef, event: &Event, record: &Record) -> Option<Value> {
+    let mut body = match event {
+        Event::Step(step) if matches!(step.verdict, Verdict::Pass | Verdict::Inconclusive) => {
+            json!({ "event": "step", "step": step })
+        }
+        Event::Ended(outcome) if record.lease_ended.is_some() => {
+            let event = match (record.promoted, record.backed_out) {
+                (true, _) => "promotion",
+                (false, true) => "rollback",
+                (false, false) => "end",
+            };
+            json!({
+                "event": event,
+                "result": outcome.ending,
+                "reason": outcome.reason,
+                "step": record.steps.last(),
+            })
+        }
+        _ => return None,
+    };
+    (body["job"], body["namespace"]) = (json!(job.id), json!(job.namespace));
+    body["job_version"] = json!(record.job_version);
+    body["deployment_id"] = json!(record.deployment_id);
+    Some(body)
+}
+
+impl Steps {
+    pub(in crate::release) async fn deliver(&self, body: &Value, tell: Tell<'_>) {
+        for webhook in &self.analysis.webhooks {
+            if let Err(error) = webhook.post(body).await {
+                let event = body["event"].as_str().unwrap_or_default();
+                tell(Notice::Warning(format!(
+                    "a webhook missed the {event} event: {error:#}"
+                )));
+            }
+        }
+    }
+}

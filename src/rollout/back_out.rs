@@ -1,0 +1,302 @@
+//! Giving up on a version: traffic off, the deployment failed, and the truth about what is left.
+
+use std::cmp::Reverse;
+use std::time::{Duration, Instant};
+
+use super::turn::{Flow, Halt, Turn, act, end, wait, wait_quietly};
+use super::withdrawal::{Withdrawal, no_later_than};
+use super::{
+    Action, Caveat, Drain, Event, Keys, Outcome, Read, Revert, Snapshot, Source, Stage, surge,
+};
+use crate::model::{Deployment, DeploymentStatus, Ending, Job, JobKind, Placement, Steer, short};
+
+/// How long Consul may hold up what it only adds to.
+const PATIENCE: Duration = Duration::from_secs(1);
+/// The lead that a run leaves to the one whose abort it has joined.
+const DEFERENCE: Duration = Duration::from_secs(3);
+
+pub(super) struct BackingOut {
+    job: Job,
+    /// Whether the run began to back out before any promotion.
+    was_in_canary: bool,
+    promotes_itself: bool,
+    /// How the run ends unless something worse is found.
+    outcome: Outcome,
+    began: Instant,
+    /// An abort says first if it leaves a service with nothing.
+    must_warn: bool,
+    withdrawal: Option<Withdrawal>,
+}
+
+impl BackingOut {
+    pub(super) fn abort(turn: &mut Turn, job: &Job, deployment: &Deployment) -> Stage {
+        let outcome = Outcome::good(Ending::Aborted);
+        let mut stage = Self::new(turn, job, Some(deployment), outcome, Some(turn.order.drain));
+        stage.must_warn = stage.withdrawal.is_some();
+        Stage::BackingOut(stage)
+    }
+
+    pub(super) fn failed_step(
+        turn: &mut Turn,
+        job: &Job,
+        deployment: &Deployment,
+        outcome: Outcome,
+    ) -> Stage {
+        let drain = Some(turn.order.drain);
+        Stage::BackingOut(Self::new(turn, job, Some(deployment), outcome, drain))
+    }
+
+    /// Sees another run's withdrawal through, in case that run has been killed.
+    pub(super) fn join(turn: &mut Turn, job: &Job, deployment: &Deployment, keys: &Keys) -> Stage {
+        let stored = keys.split.of(&deployment.id).ok().flatten();
+        let theirs = stored
+            .and_then(|split| split.drain_ms)
+            .map(Duration::from_millis);
+        let drain = Drain {
+            time: theirs.unwrap_or(turn.order.drain.time) + DEFERENCE,
+            timeout: turn.order.drain.timeout + DEFERENCE,
+        };
+        let reason = "someone aborted the deployment, or another run rolled it back";
+        let outcome = Outcome::bad(Ending::Failed, reason);
+        Stage::BackingOut(Self::new(turn, job, Some(deployment), outcome, Some(drain)))
+    }
+
+    /// For a version that does not come up, or whose deployment has failed already.
+    pub(super) fn failed(
+        turn: &mut Turn,
+        job: &Job,
+        deployment: Option<&Deployment>,
+        outcome: Outcome,
+    ) -> Stage {
+        Stage::BackingOut(Self::new(turn, job, deployment, outcome, None))
+    }
+
+    fn new(
+        turn: &mut Turn,
+        job: &Job,
+        deployment: Option<&Deployment>,
+        outcome: Outcome,
+        drain: Option<Drain>,
+    ) -> Box<Self> {
+        turn.tell(Event::BackingOut);
+        let in_canary = deployment.filter(|deployment| deployment.is_in_canary());
+        let withdrawal = in_canary.zip(drain).filter(|_| job.uses_perch());
+        Box::new(Self {
+            job: job.clone(),
+            was_in_canary: in_canary.is_some(),
+            promotes_itself: in_canary.is_some_and(Deployment::promotes_itself),
+            outcome,
+            began: turn.now,
+            must_warn: false,
+            withdrawal: withdrawal.map(|(own, drain)| Withdrawal::new(own, drain, turn.now)),
+        })
+    }
+
+    pub(super) fn next(&mut self, turn: &mut Turn) -> Flow<Stage> {
+        self.take_traffic_off(turn)?;
+        turn.end_lease()?;
+
+        let snapshot = turn.nomad()?;
+        let deployment = snapshot.deployment_of(&self.job);
+        let own = snapshot.placements_of(&self.job);
+        let is_racing = self.promotes_itself && deployment.is_some_and(Deployment::is_in_canary);
+        // Before the deployment is failed: stopping an allocation purges its check results.
+        if !(is_racing && self.withdrawal.is_some()) {
+            turn.report_canaries(&own)?;
+            self.examine(turn, &own)?;
+        }
+        // So that nothing starts later unnoticed.
+        if let Some(deployment) = deployment.filter(|deployment| deployment.is_active()) {
+            let (deployment, steer) = (deployment.id.clone(), Steer::Fail);
+            return act(Action::Steer { deployment, steer });
+        }
+        if let Some(withdrawal) = &mut self.withdrawal {
+            withdrawal.store(turn)?;
+            withdrawal.drain(turn, true)?;
+            withdrawal.await_nomad(turn)?;
+        }
+        self.go_back(turn, snapshot, deployment)?;
+        end(self.conclude(turn, snapshot, deployment)?)
+    }
+
+    fn take_traffic_off(&mut self, turn: &mut Turn) -> Flow {
+        let snapshot = turn.nomad_if_known();
+        let deployment = snapshot.and_then(|snapshot| snapshot.deployment_of(&self.job));
+        let has_failed = deployment.is_some_and(|own| own.status == DeploymentStatus::Failed);
+        // Promoted or replaced, they are no longer this run's canaries.
+        if deployment.is_some_and(Deployment::is_promoted)
+            || snapshot.is_some_and(|snapshot| !snapshot.has(&self.job) && !has_failed)
+        {
+            self.withdrawal = None;
+        }
+        self.warn_of_what_is_left(turn)?;
+        let Some(withdrawal) = &mut self.withdrawal else {
+            return Ok(());
+        };
+        if !self.promotes_itself {
+            withdrawal.store(turn)?;
+            return withdrawal.drain(turn, has_failed);
+        }
+        // Nomad promotes healthy canaries even while paused, and only failing the deployment stops
+        // it. Their shutdown_delay must do for the drain.
+        match withdrawal.store(turn) {
+            Err(Halt::Wait { .. }) if withdrawal.age(turn.now) >= PATIENCE => Ok(()),
+            flow => flow.map_err(|halt| no_later_than(halt, self.began + PATIENCE)),
+        }
+    }
+
+    fn warn_of_what_is_left(&mut self, turn: &mut Turn) -> Flow {
+        if !self.must_warn {
+            return Ok(());
+        }
+        turn.want([Source::Keys, Source::Routing]);
+        let limit = self.began + PATIENCE;
+        match &turn.facts.routing {
+            Read::Pending if turn.now < limit && !self.promotes_itself => {
+                return wait_quietly(Some(limit));
+            }
+            Read::Known(routing) => {
+                let services = routing.services.iter();
+                for service in services.filter(|own| !own.is_served && own.passing_canaries > 0) {
+                    turn.warn(format!(
+                        "no promoted instance of {} is passing, so the abort leaves nothing to \
+                         serve it until one recovers; `perch status` tells why they fail",
+                        service.name
+                    ));
+                }
+            }
+            _ => {}
+        }
+        self.must_warn = false;
+        Ok(())
+    }
+
+    fn examine(&self, turn: &mut Turn, own: &[&Placement]) -> Flow {
+        let is_suspect = |placed: &&Placement| {
+            placed.failed
+                || placed.healthy == Some(false)
+                || (!placed.is_healthy() && placed.restarts() > 0)
+        };
+        let mut suspects: Vec<_> = own.iter().copied().filter(is_suspect).cloned().collect();
+        suspects.sort_by_key(|placed| Reverse(placed.create_index));
+        suspects.truncate(3);
+        if suspects.is_empty() || turn.memory.examined || self.outcome.ending == Ending::Aborted {
+            return Ok(());
+        }
+        act(Action::Examine(self.job.clone(), suspects))
+    }
+
+    /// Undoes a surge, and reports the version with which the job has gone back, if it has.
+    fn go_back(
+        &self,
+        turn: &mut Turn,
+        snapshot: &Snapshot,
+        deployment: Option<&Deployment>,
+    ) -> Flow {
+        let by_nomad = deployment.filter(|deployment| deployment.reverted);
+        let by_nomad = by_nomad.map(|_| self.job.version + 1);
+        surge::restore_stable(turn, snapshot, &self.job, by_nomad)?;
+        let by_perch = turn.memory.restored.as_ref().map(|job| job.version);
+        let Some(version) = by_perch.or(by_nomad) else {
+            return Ok(());
+        };
+        // It may need a promotion of its own, which only its deployment tells.
+        let live = snapshot.job.as_ref();
+        if live.is_some_and(|live| live.version < version || snapshot.is_scheduling(live)) {
+            return wait("Nomad's scheduler", None);
+        }
+        if by_perch.is_some() {
+            turn.tell(Event::Restored { version });
+        }
+        let mut deployments = snapshot.deployments.iter();
+        let deployment = deployments.find(|deployment| deployment.job_version == version);
+        turn.tell(Event::Reverted(Revert {
+            job_version: version,
+            deployment_id: deployment.map(|deployment| deployment.id.clone()),
+            awaits_promotion: deployment
+                .is_some_and(|own| own.is_in_canary() && !own.promotes_itself()),
+        }));
+        Ok(())
+    }
+
+    fn conclude(
+        &self,
+        turn: &mut Turn,
+        snapshot: &Snapshot,
+        deployment: Option<&Deployment>,
+    ) -> Flow<Outcome> {
+        let (version, left) = (self.job.version, self.left_running(snapshot));
+        let is_promoted = deployment.is_some_and(Deployment::is_promoted);
+        if deployment.is_some() && snapshot.has(&self.job) && (left > 0 || is_promoted) {
+            show_way_back(turn, &self.job)?;
+        }
+        if deployment.is_some() && left > 0 {
+            let instances = left;
+            turn.tell(Event::Caveat(Caveat::StillRunning { instances, version }));
+        }
+        let Some(deployment) = deployment.filter(|_| self.outcome.ending == Ending::Aborted) else {
+            let mut outcome = self.outcome.clone();
+            if let Some(reason) = outcome
+                .reason
+                .as_mut()
+                .filter(|_| is_promoted && self.was_in_canary)
+            {
+                *reason =
+                    format!("the canaries were promoted before they could be stopped: {reason}");
+            }
+            return Ok(outcome);
+        };
+        let id = short(&deployment.id);
+        let undrained = self
+            .withdrawal
+            .as_ref()
+            .and_then(|own| own.undrained.as_ref());
+        Ok(if is_promoted && (self.was_in_canary || left > 0) {
+            let reason = format!("deployment {id} was promoted before the abort could stop it");
+            Outcome::bad(Ending::Failed, reason)
+        } else if left > 0 && self.job.kind == JobKind::System {
+            let reason = format!(
+                "deployment {id} is failed, but a system job's new instances have replaced the \
+                 old ones on their nodes, and stay"
+            );
+            Outcome::bad(Ending::Failed, reason)
+        } else if deployment.status == DeploymentStatus::Successful {
+            let reason = format!("deployment {id} succeeded before the abort could stop it");
+            Outcome::bad(Ending::Failed, reason)
+        } else if deployment.status == DeploymentStatus::Superseded {
+            let reason = format!("a newer version of the job has replaced version {version}");
+            Outcome::bad(Ending::Superseded, reason)
+        } else if let Some(why) = undrained {
+            Outcome::bad(
+                Ending::Timeout,
+                format!("the deployment is failed, but {why}"),
+            )
+        } else {
+            Outcome::good(Ending::Aborted)
+        })
+    }
+
+    /// The instances that this version has started and that nothing is going to stop. A failed
+    /// deployment stops only a service job's canaries.
+    fn left_running(&self, snapshot: &Snapshot) -> u64 {
+        let stays = |placed: &&Placement| {
+            placed.is_live()
+                && placed.create_index >= self.job.modify_index
+                && (!placed.canary || self.job.kind == JobKind::System)
+        };
+        let own = snapshot.placements_of(&self.job).into_iter();
+        own.filter(stays)
+            .filter(|_| snapshot.has(&self.job))
+            .count() as u64
+    }
+}
+
+/// Names the last stable version before `job`, if there is one.
+pub(super) fn show_way_back(turn: &mut Turn, job: &Job) -> Flow {
+    let mut versions = turn.versions()?.iter();
+    let stable = versions.find(|other| other.stable && other.version < job.version);
+    if let Some(&Job { version, .. }) = stable {
+        turn.tell(Event::WayBack { version });
+    }
+    Ok(())
+}

@@ -1,0 +1,112 @@
+//! Finding the version and the deployment that a run is to follow or abort.
+
+use std::time::Duration;
+
+use super::surge::ScalingBack;
+use super::turn::{Flow, Turn, act, end, refuse, wait, wait_quietly};
+use super::{
+    Action, BackingOut, Following, Goal, Outcome, Read, Snapshot, Source, Stage, back_out, schedule,
+};
+use crate::model::{Deployment, DeploymentStatus, Ending, Group, JobRef, Split, short};
+
+/// How long an abort waits for Nomad before it goes by the canaries in Consul.
+const PATIENCE: Duration = Duration::from_secs(2);
+
+pub(super) fn next(turn: &mut Turn) -> Flow<Stage> {
+    let aborting = matches!(turn.order.goal, Goal::Abort);
+    if aborting {
+        withdraw_without_nomad(turn)?;
+    }
+    let snapshot = turn.nomad()?;
+    let Some(job) = &snapshot.job else {
+        return match &turn.memory.owners {
+            Some(owners) => refuse(no_such_job(&turn.order.job, owners)),
+            None => act(Action::FindOwners),
+        };
+    };
+    let deployment = snapshot.deployment_of(job);
+    turn.follow(job, deployment);
+    require_meant(turn, snapshot, deployment)?;
+
+    if !aborting {
+        if let Some(schedule) = &turn.order.schedule {
+            schedule::check(turn, job)?;
+            schedule.weigh(turn, job, Group::true_count);
+        }
+        return Ok(Following::start(
+            turn,
+            job.clone(),
+            Outcome::good(Ending::Complete),
+        ));
+    }
+    match deployment {
+        None if snapshot.is_scheduling(job) => wait("Nomad's scheduler", None),
+        None => refuse(format!("{} has no deployment to abort", turn.order.job)),
+        Some(deployment) if deployment.status == DeploymentStatus::Successful => {
+            back_out::show_way_back(turn, job)?;
+            let too_late = Outcome::error(format!(
+                "deployment {} has already succeeded; deploy the earlier version to go back",
+                short(&deployment.id)
+            ));
+            Ok(ScalingBack::start(job.clone(), too_late))
+        }
+        Some(deployment) => Ok(BackingOut::abort(turn, job, deployment)),
+    }
+}
+
+/// `owners` are the jobs that have a service of that name.
+pub(crate) fn no_such_job(job: &JobRef, owners: &[String]) -> String {
+    let owners = Vec::from_iter(owners.iter().map(|owner| format!("{owner:?}"))).join(" and ");
+    match owners.as_str() {
+        "" => format!("Nomad has no {job}; check the name and --namespace"),
+        _ => {
+            format!("Nomad has no {job}; that is a service of job {owners}, so give the job's name")
+        }
+    }
+}
+
+fn require_meant(turn: &Turn, snapshot: &Snapshot, present: Option<&Deployment>) -> Flow {
+    let Some(meant) = &turn.order.deployment else {
+        return Ok(());
+    };
+    let is_meant = |deployment: &&Deployment| deployment.id.starts_with(meant);
+    if present.filter(is_meant).is_some() {
+        return Ok(());
+    }
+    // An auto-revert replaces a failed deployment, and the failure is what matters.
+    let old = snapshot.deployments.iter().find(is_meant);
+    let fate = old.map_or(String::new(), |old| format!(" ({})", old.description));
+    let (meant, job) = (short(meant), &turn.order.job);
+    let reason = format!("{meant} is not the present deployment of {job}{fate}");
+    end(Outcome::bad(Ending::Superseded, reason))
+}
+
+/// Taking traffic off needs only Consul, whose entries name the canaries' deployment.
+fn withdraw_without_nomad(turn: &mut Turn) -> Flow {
+    turn.want([Source::Nomad, Source::Keys, Source::Routing]);
+    let limit = turn.memory.started + PATIENCE;
+    match &turn.facts.nomad {
+        Read::Pending if turn.now < limit => return wait_quietly(Some(limit)),
+        Read::Pending => {}
+        Read::Failed(fault) if fault.transient => {}
+        Read::Known(_) | Read::Failed(_) => return Ok(()),
+    }
+    let (keys, routing) = match (&turn.facts.keys, &turn.facts.routing) {
+        (Read::Known(keys), Read::Known(routing)) => (keys, routing),
+        (Read::Failed(_), _) | (_, Read::Failed(_)) => return Ok(()),
+        _ => return wait_quietly(None),
+    };
+    let meant = turn.order.deployment.as_deref().unwrap_or_default();
+    match &routing.deployment {
+        Some(id)
+            if id.starts_with(meant)
+                && keys.split.of(id).is_ok()
+                && !keys.split.withdraws(id)
+                && !turn.memory.has_withdrawn
+                && turn.memory.cannot_withdraw.is_none() =>
+        {
+            turn.store(keys, Split::withdrawn(id).draining(turn.order.drain.time))
+        }
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,252 @@
+//! Following a version until its canaries are ready or it has ended, and steering it on the way.
+
+mod agents;
+mod catalog;
+mod failures;
+mod follower;
+mod progress;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+
+use super::surge::ScalingBack;
+use super::turn::{Flow, Turn, act, end, wait, wait_quietly};
+use super::{
+    Action, BackingOut, Caveat, Entries, Event, Keys, Outcome, Read, Rules, Snapshot, Source,
+    Stage, Stepping,
+};
+use crate::model::{Deployment, DeploymentStatus, Ending, Job, Steer};
+use agents::RollCall;
+use follower::{Follower, Need};
+
+pub(super) struct Following {
+    follower: Follower,
+    /// Steps come between ready canaries and their promotion.
+    has_steps_ahead: bool,
+    /// How the run ends if the version is complete.
+    success: Outcome,
+    roll_call: RollCall,
+    progress: BTreeMap<String, String>,
+    told_promotion: bool,
+    told_pause: bool,
+}
+
+impl Following {
+    pub(super) fn start(turn: &Turn, job: Job, success: Outcome) -> Stage {
+        let has_steps_ahead = turn.order.schedule.is_some();
+        let promote = turn.order.rules.promote && !has_steps_ahead;
+        Self::stage(turn, job, promote, has_steps_ahead, success)
+    }
+
+    pub(super) fn after_steps(turn: &Turn, job: Job) -> Stage {
+        let success = Outcome::good(Ending::Complete);
+        Self::stage(turn, job, turn.order.rules.promote, false, success)
+    }
+
+    pub(super) fn without_promotion(turn: &Turn, job: Job, success: Outcome) -> Stage {
+        Self::stage(turn, job, false, false, success)
+    }
+
+    fn stage(
+        turn: &Turn,
+        job: Job,
+        promote: bool,
+        has_steps_ahead: bool,
+        success: Outcome,
+    ) -> Stage {
+        let rules = Rules {
+            promote,
+            catalog: turn.order.rules.catalog && job.uses_perch(),
+            ..turn.order.rules
+        };
+        Stage::Following(Box::new(Self {
+            follower: Follower::new(job, rules),
+            has_steps_ahead,
+            success,
+            roll_call: RollCall::default(),
+            progress: BTreeMap::new(),
+            told_promotion: false,
+            told_pause: false,
+        }))
+    }
+
+    pub(super) fn next(&mut self, turn: &mut Turn) -> Flow<Stage> {
+        let job = &self.follower.job.clone();
+        let (entries, keys) = self.consul(turn);
+        if turn
+            .memory
+            .following
+            .as_ref()
+            .is_none_or(|(version, _)| *version != job.version)
+        {
+            turn.follow(job, None);
+        }
+        let snapshot = turn.nomad()?;
+        let deployment = snapshot.deployment_of(job);
+        let is_own_pause = self.is_own_pause(turn, keys, deployment);
+        let need = self
+            .follower
+            .look(snapshot, entries, is_own_pause, turn.now);
+        self.report(turn, snapshot, deployment);
+
+        if let Some((keys, deployment)) = keys.zip(deployment.filter(|own| own.is_in_canary())) {
+            if keys.split.withdraws(&deployment.id) {
+                return Ok(BackingOut::join(turn, job, deployment, keys));
+            }
+            turn.yield_to_person(keys, &deployment.id)?;
+        }
+        let is_paused = deployment.is_some_and(|own| own.status == DeploymentStatus::Paused);
+        let is_noted = keys.is_some_and(|keys| keys.paused.is_some());
+        // The note must not outlive the pause, or a person's would be taken for it.
+        if is_noted
+            && is_own_pause
+            && !is_paused
+            && self.follower.is_listed()
+            && !turn.memory.cannot_note_pauses
+        {
+            return act(Action::NotePause(None));
+        }
+
+        let (deployment, steer) = match (need, deployment) {
+            (Need::End(outcome), _) => return self.conclude(turn, snapshot, outcome),
+            (Need::Wait(what, until), _) => {
+                self.await_agents(turn, snapshot, entries)?;
+                return self.wait(turn, what, until);
+            }
+            (Need::Promote, Some(deployment)) => {
+                self.await_keys(turn)?;
+                self.await_agents(turn, snapshot, entries)?;
+                turn.report_canaries(&snapshot.placements_of(job))?;
+                if let Some(entries) = entries {
+                    agents::await_sign_of_life(turn, job, snapshot, entries)?;
+                }
+                (deployment, Steer::Promote)
+            }
+            (Need::Pause(what), Some(deployment)) => {
+                self.await_keys(turn)?;
+                if !std::mem::replace(&mut self.told_pause, true) {
+                    turn.warn(format!("pausing the deployment to wait for {what}"));
+                }
+                if keys.is_some() && !is_own_pause && !turn.memory.cannot_note_pauses {
+                    return act(Action::NotePause(Some(deployment.id.clone())));
+                }
+                (deployment, Steer::Pause)
+            }
+            (Need::Resume, Some(deployment)) => {
+                self.told_pause = false;
+                (deployment, Steer::Resume)
+            }
+            (_, None) => return wait_quietly(None),
+        };
+        let deployment = deployment.id.clone();
+        act(Action::Steer { deployment, steer })
+    }
+
+    /// What Consul has shown, if it is of any concern.
+    fn consul<'a>(&self, turn: &mut Turn<'a>) -> (Option<&'a Entries>, Option<&'a Keys>) {
+        if !self.follower.rules.catalog {
+            return (None, None);
+        }
+        let entries = turn.look(Source::Entries, &turn.facts.entries);
+        let keys = turn.look(Source::Keys, &turn.facts.keys);
+        (entries.known(), keys.known())
+    }
+
+    /// The keys would tell of an abort. A token that may not read them must do without.
+    fn await_keys(&self, turn: &mut Turn) -> Flow {
+        match &turn.facts.keys {
+            Read::Failed(fault) if !fault.transient => Ok(()),
+            _ if self.follower.rules.catalog => turn.keys().map(drop),
+            _ => Ok(()),
+        }
+    }
+
+    /// Promoting a canary that no agent moves would stop the old instance for nothing.
+    fn await_agents(
+        &mut self,
+        turn: &mut Turn,
+        snapshot: &Snapshot,
+        entries: Option<&Entries>,
+    ) -> Flow {
+        let job = &self.follower.job;
+        let deployment = snapshot.deployment_of(job);
+        let is_by_hand = deployment.is_some_and(|own| own.is_in_canary() && !own.promotes_itself());
+        match entries.filter(|_| is_by_hand && turn.order.rules.promote) {
+            Some(entries) => self.roll_call.take(turn, job, snapshot, entries),
+            None => Ok(()),
+        }
+    }
+
+    fn is_own_pause(
+        &self,
+        turn: &Turn,
+        keys: Option<&Keys>,
+        deployment: Option<&Deployment>,
+    ) -> bool {
+        let is_refused = matches!(&turn.facts.keys, Read::Failed(fault) if !fault.transient);
+        if is_refused || turn.memory.cannot_note_pauses {
+            return turn.memory.paused_here;
+        }
+        let noted = keys.and_then(|keys| keys.paused.as_ref());
+        noted.is_some_and(|noted| deployment.is_some_and(|own| own.id == *noted))
+    }
+
+    fn wait<T>(&self, turn: &Turn, what: String, until: Option<std::time::Instant>) -> Flow<T> {
+        match (&turn.facts.entries, &turn.facts.keys) {
+            _ if !self.follower.rules.catalog => wait(what, until),
+            (Read::Failed(fault), _) => wait(format!("Consul ({})", fault.message), until),
+            (Read::Pending, _) | (_, Read::Pending) => wait_quietly(until),
+            _ => wait(what, until),
+        }
+    }
+
+    fn report(&mut self, turn: &mut Turn, snapshot: &Snapshot, deployment: Option<&Deployment>) {
+        turn.follow(&self.follower.job, deployment);
+        let progress = self.follower.progress(snapshot);
+        if progress != self.progress {
+            self.progress.clone_from(&progress);
+            turn.tell(Event::Progress(progress));
+        }
+        if deployment.is_some_and(Deployment::is_promoted)
+            && !std::mem::replace(&mut self.told_promotion, true)
+        {
+            turn.tell(Event::Promoted);
+        }
+    }
+
+    fn conclude(
+        &mut self,
+        turn: &mut Turn,
+        snapshot: &Snapshot,
+        mut outcome: Outcome,
+    ) -> Flow<Stage> {
+        let job = &self.follower.job.clone();
+        let deployment = snapshot.deployment_of(job);
+        if matches!(outcome.ending, Ending::Failed | Ending::Unplaced) {
+            if let (Ending::Unchanged, Ending::Failed, Some(reason)) =
+                (self.success.ending, outcome.ending, &mut outcome.reason)
+            {
+                *reason = format!("the job is unchanged, and {reason}");
+            }
+            return Ok(BackingOut::failed(turn, job, deployment, outcome));
+        }
+        if outcome.ending == Ending::Ready {
+            self.await_keys(turn)?;
+            self.await_agents(turn, snapshot, turn.facts.entries.known())?;
+        }
+        turn.report_canaries(&snapshot.placements_of(job))?;
+        match (outcome.ending, deployment.zip(turn.order.schedule.as_ref())) {
+            (Ending::Ready, Some((deployment, schedule))) if self.has_steps_ahead => {
+                Ok(Stepping::start(job, deployment, schedule))
+            }
+            (Ending::Complete, _) => {
+                for group in self.follower.homeless_groups(snapshot) {
+                    turn.tell(Event::Caveat(Caveat::NoNodeFits { group }));
+                }
+                Ok(ScalingBack::start(job.clone(), self.success.clone()))
+            }
+            _ => end(outcome),
+        }
+    }
+}

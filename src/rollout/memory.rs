@@ -1,0 +1,161 @@
+//! What a run keeps between plans: the replies that it has had, and what it has said.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Instant;
+
+use super::{Action, Caveat, Draft, Event, Fault, Reply, Source};
+use crate::model::{Forecast, Job, Revision, Steer};
+
+pub(super) struct Memory {
+    pub(super) started: Instant,
+    /// Those not yet handed out in a plan.
+    pub(super) events: Vec<Event>,
+    pub(super) waiting_for: Option<String>,
+    pub(super) following: Option<(u64, Option<String>)>,
+    caveats: Vec<Caveat>,
+
+    pub(super) nomad_has_answered: bool,
+    pub(super) outages: BTreeSet<Source>,
+    /// When something last stood in the way that is no fault of the release.
+    pub(super) hindered_at: Option<Instant>,
+    action_fault: Option<Fault>,
+
+    pub(super) checked: bool,
+    pub(super) forecasts: Vec<(Draft, Option<Forecast>)>,
+    pub(super) may_have_submitted: bool,
+    /// The reply to the last submission, and whether that changed the job.
+    pub(super) submitted: Option<(Job, bool)>,
+    pub(super) restored: Option<Job>,
+    pub(super) versions: Option<Vec<Job>>,
+    pub(super) owners: Option<Vec<String>>,
+    pub(super) addresses: BTreeMap<String, Option<String>>,
+    pub(super) examined: bool,
+
+    /// Counts only where Consul refuses the note of a pause.
+    pub(super) paused_here: bool,
+    pub(super) cannot_note_pauses: bool,
+    /// This run may have a session.
+    pub(super) has_lease: bool,
+    /// This run has seen its own leased split in place.
+    pub(super) has_held_share: bool,
+    pub(super) has_withdrawn: bool,
+    /// Why Consul refuses to store a withdrawal.
+    pub(super) cannot_withdraw: Option<String>,
+    /// Another deployment's split, after which Nomad has been read again.
+    pub(super) reread_after: Option<Revision>,
+}
+
+impl Memory {
+    pub(super) fn new(started: Instant) -> Self {
+        Self {
+            started,
+            events: Vec::new(),
+            waiting_for: None,
+            following: None,
+            caveats: Vec::new(),
+            nomad_has_answered: false,
+            outages: BTreeSet::new(),
+            hindered_at: None,
+            action_fault: None,
+            checked: false,
+            forecasts: Vec::new(),
+            may_have_submitted: false,
+            submitted: None,
+            restored: None,
+            versions: None,
+            owners: None,
+            addresses: BTreeMap::new(),
+            examined: false,
+            paused_here: false,
+            cannot_note_pauses: false,
+            has_lease: false,
+            has_held_share: false,
+            has_withdrawn: false,
+            cannot_withdraw: None,
+            reread_after: None,
+        }
+    }
+
+    pub(super) fn tell(&mut self, event: Event) {
+        if let Event::Caveat(caveat) = &event {
+            if self.caveats.contains(caveat) {
+                return;
+            }
+            self.caveats.push(caveat.clone());
+        }
+        self.events.push(event);
+    }
+
+    /// Notes what `action` may do even if no reply ever comes.
+    pub(super) fn attempt(&mut self, action: &Action) {
+        match action {
+            Action::Submit(_) => self.may_have_submitted = true,
+            Action::Store { split, .. } => self.has_lease |= split.leased,
+            Action::EndLease => self.has_lease = false,
+            Action::Examine(..) => self.examined = true,
+            Action::Locate(placements) => {
+                let unknown = placements.iter().map(|placed| (placed.id.clone(), None));
+                self.addresses.extend(unknown);
+            }
+            _ => {}
+        }
+    }
+
+    /// Fails if the run cannot go on.
+    pub(super) fn hear(&mut self, action: &Action, reply: Reply) -> Result<(), Fault> {
+        let earlier_fault = self.action_fault.take();
+        match (action, reply) {
+            (Action::EndLease, reply) => {
+                let confirmed = matches!(reply, Reply::Done);
+                self.tell(Event::LeaseEnded { confirmed });
+            }
+            (_, Reply::Failed(fault)) if fault.transient => {
+                if earlier_fault.is_none() {
+                    self.tell(Event::Warning(format!("{}; retrying", fault.message)));
+                }
+                self.action_fault = Some(fault);
+            }
+            (Action::NotePause(_), Reply::Failed(Fault { message, .. })) => {
+                self.cannot_note_pauses = true;
+                let warning =
+                    format!("no other run will know who paused the deployment: {message}");
+                self.tell(Event::Warning(warning));
+            }
+            (Action::Store { split, .. }, Reply::Failed(fault)) if split.withdrawn => {
+                self.cannot_withdraw = Some(fault.message);
+            }
+            (_, Reply::Failed(fault)) => return Err(fault),
+
+            (Action::Check, _) => self.checked = true,
+            (Action::Store { split, .. }, Reply::Done) => {
+                self.has_held_share = split.leased;
+                self.has_withdrawn |= split.withdrawn;
+            }
+            (Action::Steer { deployment, steer }, Reply::Done) => {
+                self.paused_here = *steer == Steer::Pause;
+                let (deployment, steer) = (deployment.clone(), *steer);
+                self.tell(Event::Steered { deployment, steer });
+            }
+            (Action::Forecast(draft), Reply::Forecast(forecast)) => {
+                self.forecasts.push((draft.clone(), forecast));
+            }
+            (Action::Submit(Draft { live, .. }), Reply::Submitted(job)) => {
+                let changed = live
+                    .as_ref()
+                    .is_none_or(|live| live.modify_index != job.modify_index);
+                self.submitted = Some((job, changed));
+            }
+            (Action::Restore { .. }, Reply::Submitted(job)) => self.restored = Some(job),
+            (_, Reply::Versions(versions)) => self.versions = Some(versions),
+            (_, Reply::Owners(owners)) => self.owners = Some(owners),
+            (_, Reply::Addresses(found)) => {
+                let found = found.into_iter().map(|(id, address)| (id, Some(address)));
+                self.addresses.extend(found);
+            }
+            (_, Reply::Failures(failures)) => self.tell(Event::Failures(failures)),
+            // The facts will show what has happened instead.
+            _ => {}
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,60 @@
+//! What a run is asked to do.
+
+use std::time::Duration;
+
+use super::Schedule;
+use crate::model::{Job, JobRef};
+
+#[derive(Clone)]
+pub(crate) struct Order {
+    pub(crate) job: JobRef,
+    pub(crate) goal: Goal,
+    /// The start of the ID of the only deployment to act on.
+    pub(crate) deployment: Option<String>,
+    pub(crate) rules: Rules,
+    pub(crate) schedule: Option<Schedule>,
+    pub(crate) drain: Drain,
+}
+
+#[derive(Clone)]
+pub(crate) enum Goal {
+    Deploy(Submission),
+    /// The job's present version, whoever submitted it.
+    Follow,
+    Abort,
+}
+
+#[derive(Clone)]
+pub(crate) struct Submission {
+    /// As its file has it.
+    pub(crate) job: Job,
+    pub(crate) preserve_counts: bool,
+    pub(crate) supersede: bool,
+    pub(crate) surge: Option<u64>,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Rules {
+    pub(crate) promote: bool,
+    /// Whether perch services must pass in the catalog, and their agents be alive.
+    pub(crate) catalog: bool,
+    pub(crate) placement_timeout: Duration,
+    pub(crate) max_failures: u64,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Drain {
+    /// For the canaries' routes to go.
+    pub(crate) timeout: Duration,
+    /// After that, for load balancers to reload and requests to finish.
+    pub(crate) time: Duration,
+}
+
+impl Default for Drain {
+    fn default() -> Self {
+        Self {
+            timeout: Duration::from_secs(30),
+            time: Duration::from_secs(5),
+        }
+    }
+}

@@ -1,0 +1,128 @@
+//! What the machine asks of its loop, and what the loop answers.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Instant;
+
+use super::{Event, Failure, Fault, Source};
+use crate::model::{Forecast, Job, Placement, Revision, Share, Split, Steer};
+
+#[derive(Default)]
+pub(crate) struct Plan {
+    pub(crate) events: Vec<Event>,
+    /// To be carried out, and its reply heard, before the next plan.
+    pub(crate) action: Option<Action>,
+    /// The facts to keep up to date. Any news of them calls for a new plan.
+    pub(crate) sources: BTreeSet<Source>,
+    /// The evidence to gather meanwhile.
+    pub(crate) trial: Option<Trial>,
+    /// When to plan again without news.
+    pub(crate) deadline: Option<Instant>,
+}
+
+/// One attempt at one step, from the moment that its share is applied.
+#[derive(Clone)]
+pub(crate) struct Trial {
+    /// Differs from that of every earlier trial of the run.
+    pub(crate) id: u64,
+    pub(crate) job: Job,
+    pub(crate) deployment: String,
+    pub(crate) share: Share,
+    /// The stable names whose canaries are routed by share.
+    pub(crate) services: Vec<String>,
+}
+
+/// Each is tried once, and is safe to repeat if its reply is lost.
+#[derive(Clone)]
+pub(crate) enum Action {
+    /// What `perch check` finds in the job to submit, and whether the sources of evidence answer.
+    Check,
+    Forecast(Draft),
+    Submit(Draft),
+    /// Submits `version` again without its extra instances, if `live` is still the present one.
+    Restore {
+        version: u64,
+        live: Job,
+    },
+    Steer {
+        deployment: String,
+        steer: Steer,
+    },
+    /// Stores a split if its key is still as it was `read`, and under this run's session if the
+    /// split is leased.
+    Store {
+        split: Split,
+        read: Revision,
+    },
+    /// Ends this run's session, which takes a leased share to 0%.
+    EndLease,
+    /// Notes which deployment perch has paused, or that it has paused none.
+    NotePause(Option<String>),
+    /// Only has Nomad read anew.
+    Reread,
+    ListVersions,
+    /// Finds the jobs that have a service with the name that was given for the job.
+    FindOwners,
+    /// Finds the addresses of allocations.
+    Locate(Vec<Placement>),
+    /// Finds out why allocations of a job fail.
+    Examine(Job, Vec<Placement>),
+}
+
+impl Action {
+    /// The facts that must be read again before the next plan, whatever the reply.
+    pub(crate) fn outdates(&self) -> &'static [Source] {
+        use Source::{Entries, Keys, Nomad, Routing};
+        match self {
+            Self::Store { .. } | Self::EndLease => &[Keys, Routing],
+            Self::NotePause(_) => &[Keys],
+            Self::Submit(_) | Self::Restore { .. } | Self::Reread => &[Nomad],
+            Self::Steer { .. } => &[Nomad, Routing],
+            // These change nothing, but can take a while.
+            Self::Check | Self::Examine(..) => &[Nomad, Keys, Entries, Routing],
+            Self::Locate(_) => &[Nomad, Keys, Entries],
+            Self::Forecast(_) | Self::ListVersions | Self::FindOwners => &[],
+        }
+    }
+
+    /// Whether a signal or the end of the run's time need not wait for it.
+    pub(crate) fn may_be_cut_short(&self) -> bool {
+        !matches!(self, Self::EndLease)
+    }
+}
+
+/// How to edit the job that is to be deployed.
+#[derive(Clone, Default)]
+pub(crate) struct Draft {
+    /// The version to replace. Nothing is submitted if another has taken its place.
+    pub(crate) live: Option<Job>,
+    /// Extra instances, by group.
+    pub(crate) surge: BTreeMap<String, u64>,
+    /// For a forecast of what Nomad would place only after promotion.
+    pub(crate) without_canaries: bool,
+}
+
+impl Draft {
+    pub(super) fn is_same(&self, other: &Self) -> bool {
+        let index = |draft: &Self| draft.live.as_ref().map(|live| live.modify_index);
+        (index(self), &self.surge, self.without_canaries)
+            == (index(other), &other.surge, other.without_canaries)
+    }
+}
+
+pub(crate) enum Reply {
+    Done,
+    /// Nothing was done, because someone else came first.
+    Overtaken,
+    /// If the fault is transient, the action may have been done all the same.
+    Failed(Fault),
+    /// `None` if Nomad cannot make one for this token.
+    Forecast(Option<Forecast>),
+    /// The version that the job is in Nomad. It is an old one if nothing has changed.
+    Submitted(Job),
+    /// Newest first.
+    Versions(Vec<Job>),
+    Owners(Vec<String>),
+    /// By allocation, for those that have one.
+    Addresses(BTreeMap<String, String>),
+    Failures(Vec<Failure>),
+}

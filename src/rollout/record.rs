@@ -1,0 +1,65 @@
+//! The sum of a run's events. No decision depends on it.
+
+use serde::Serialize;
+
+use super::{Canary, Caveat, Event, Failure, Revert, Step, Unfinished, Verdict};
+use crate::model::Steer;
+
+/// The fields that are not skipped are those of the JSON result.
+#[derive(Default, Serialize)]
+pub(crate) struct Record {
+    pub(crate) job_version: Option<u64>,
+    pub(crate) deployment_id: Option<String>,
+    pub(crate) canaries: Vec<Canary>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) failures: Vec<Failure>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) steps: Vec<Step>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) revert: Option<Revert>,
+    /// The last stable version, where it takes a person to go back to it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) stable_version: Option<u64>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) warnings: Vec<Caveat>,
+    #[serde(skip)]
+    pub(crate) unfinished: Option<Unfinished>,
+    /// This run paused the deployment, and has not resumed it.
+    #[serde(skip)]
+    pub(crate) paused: bool,
+    #[serde(skip)]
+    pub(crate) promoted: bool,
+    #[serde(skip)]
+    pub(crate) backed_out: bool,
+    /// Whether Consul has confirmed the end of this run's lease, if it had one.
+    #[serde(skip)]
+    pub(crate) lease_ended: Option<bool>,
+}
+
+impl Record {
+    pub(crate) fn add(&mut self, event: &Event) {
+        match event.clone() {
+            Event::Following {
+                version,
+                deployment,
+            } => {
+                (self.job_version, self.deployment_id) = (Some(version), deployment);
+            }
+            Event::Canaries(canaries) => self.canaries = canaries,
+            Event::Failures(failures) => self.failures = failures,
+            Event::Steered { steer, .. } => self.paused = steer == Steer::Pause,
+            Event::Promoted => self.promoted = true,
+            Event::Step(step) => {
+                self.steps.pop_if(|last| last.verdict == Verdict::Running);
+                self.steps.push(step);
+            }
+            Event::LeaseEnded { confirmed } => self.lease_ended = Some(confirmed),
+            Event::BackingOut => self.backed_out = true,
+            Event::Reverted(revert) => self.revert = Some(revert),
+            Event::WayBack { version } => self.stable_version = Some(version),
+            Event::Caveat(caveat) => self.warnings.push(caveat),
+            Event::Unfinished(unfinished) => self.unfinished = Some(unfinished),
+            _ => {}
+        }
+    }
+}

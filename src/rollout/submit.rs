@@ -1,0 +1,165 @@
+//! Handing a job to Nomad, unless it is there already or would push another release aside.
+
+use std::collections::BTreeMap;
+
+use super::turn::{Flow, Turn, act, end, refuse, wait};
+use super::{
+    Action, Draft, Event, FIRST_CONTACT, Following, Outcome, Snapshot, Stage, Submission,
+    require_routing, schedule,
+};
+use crate::model::{DeploymentStatus, Ending, Forecast, Group, Job, JobKind, short};
+
+const NO_FORECAST: &str = "before 2.0.4, Nomad cannot plan a job for a workload identity";
+
+pub(super) fn next(turn: &mut Turn, submission: &Submission) -> Flow<Stage> {
+    schedule::check(turn, &submission.job)?;
+    // The check has asked it.
+    turn.memory.nomad_has_answered = true;
+    match turn.memory.submitted.take() {
+        Some((job, true)) => {
+            turn.tell(Event::Submitted {
+                job: turn.order.job.clone(),
+                version: job.version,
+            });
+            return Ok(Following::start(turn, job, Outcome::good(Ending::Complete)));
+        }
+        Some((job, false)) => return Ok(unchanged(turn, job)),
+        None => {}
+    }
+
+    let snapshot = turn.nomad()?;
+    let Some(live) = &snapshot.job else {
+        return act(Action::Submit(Draft::default()));
+    };
+    check_steps(turn, submission, snapshot, live)?;
+    let deployment = snapshot.deployment_of(live);
+    // A version that was submitted a moment ago has no deployment yet.
+    if deployment.is_none() && snapshot.is_scheduling(live) && !submission.supersede {
+        return wait("Nomad's scheduler", None);
+    }
+
+    let draft = |surge| Draft {
+        live: Some(live.clone()),
+        surge,
+        without_canaries: false,
+    };
+    let extra = |group: &Group| Some((group.name.clone(), group.surge?.extra));
+    let forecast = forecast(turn, draft(live.groups.iter().filter_map(extra).collect()))?;
+    let is_same = forecast.as_ref().is_some_and(|forecast| !forecast.changed);
+    match deployment {
+        Some(deployment) if is_same && deployment.is_active() => {
+            turn.tell(Event::Attached {
+                version: live.version,
+            });
+            return Ok(Following::start(
+                turn,
+                live.clone(),
+                Outcome::good(Ending::Complete),
+            ));
+        }
+        // Nomad would not retry it, or would only because another token counts as a change.
+        Some(deployment)
+            if is_same && (deployment.status == DeploymentStatus::Failed || live.is_surged()) =>
+        {
+            return Ok(unchanged(turn, live.clone()));
+        }
+        Some(deployment) if deployment.is_active() && !submission.supersede => {
+            let doubt = match forecast {
+                Some(_) => String::new(),
+                None => format!(". If it is this job, follow it with `perch wait`: {NO_FORECAST}"),
+            };
+            return refuse(format!(
+                "deployment {} of {} is still active ({}); promote or abort it, or pass \
+                 --supersede to replace it{doubt}",
+                short(&deployment.id),
+                turn.order.job,
+                deployment.description
+            ));
+        }
+        _ => {}
+    }
+
+    let draft = draft(surge(submission, forecast)?);
+    if !draft.surge.is_empty() {
+        require_room(turn, draft.clone())?;
+    }
+    act(Action::Submit(draft))
+}
+
+fn unchanged(turn: &mut Turn, job: Job) -> Stage {
+    Following::start(turn, job, Outcome::good(Ending::Unchanged))
+}
+
+/// Canaries take their share of the routes that the running instances have.
+fn check_steps(turn: &mut Turn, submission: &Submission, snapshot: &Snapshot, live: &Job) -> Flow {
+    let Some(schedule) = &turn.order.schedule else {
+        return Ok(());
+    };
+    schedule.weigh(turn, &submission.job, |group| {
+        let kept = live
+            .group(&group.name)
+            .filter(|_| submission.preserve_counts);
+        kept.map_or(group.count, Group::true_count)
+    });
+    if !snapshot.placements.iter().any(|placed| placed.is_live()) {
+        return Ok(());
+    }
+    let routing = turn.routing()?;
+    if let Some(fault) = &routing.traefik_fault {
+        let limit = turn.memory.started + FIRST_CONTACT;
+        return match fault.transient && turn.now < limit {
+            true => wait("Traefik's API", Some(limit)),
+            false => refuse(format!("nothing was submitted: {}", fault.message)),
+        };
+    }
+    // Intruding canaries of an earlier version go with it, and the check has read the new one.
+    let is_routed = routing.services.iter().any(|own| !own.routed_by.is_empty());
+    match require_routing(&turn.order.job, &routing.services) {
+        Err(why) if !is_routed => refuse(format!("nothing was submitted, because {why}")),
+        _ => Ok(()),
+    }
+}
+
+/// The extra instances of each group whose instances would be replaced.
+fn surge(submission: &Submission, forecast: Option<Forecast>) -> Flow<BTreeMap<String, u64>> {
+    let Some(extra) = submission.surge else {
+        return Ok(BTreeMap::new());
+    };
+    let Some(forecast) = forecast else {
+        return refuse(format!(
+            "--surge needs a plan, and {NO_FORECAST}; use an ACL token"
+        ));
+    };
+    let groups = submission.job.groups.iter();
+    let replaced =
+        groups.filter(|group| forecast.changed && forecast.replaced.contains(&group.name));
+    let surged = |group: &Group| match group.max_parallel {
+        _ if submission.job.kind != JobKind::Service => {
+            refuse("--surge works only for service jobs")
+        }
+        0 => refuse(format!(
+            "--surge needs a deployment, and group {:?} has max_parallel = 0",
+            group.name
+        )),
+        _ => Ok((group.name.clone(), extra)),
+    };
+    replaced.map(surged).collect()
+}
+
+fn require_room(turn: &mut Turn, mut draft: Draft) -> Flow {
+    draft.without_canaries = true;
+    let shortfalls = forecast(turn, draft)?.unwrap_or_default().shortfalls;
+    if shortfalls.is_empty() {
+        return Ok(());
+    }
+    turn.warn("there is no room for the extra instances, so nothing was submitted");
+    end(Outcome::unplaced(shortfalls))
+}
+
+fn forecast(turn: &Turn, draft: Draft) -> Flow<Option<Forecast>> {
+    let mut known = turn.memory.forecasts.iter();
+    match known.find(|(asked, _)| asked.is_same(&draft)) {
+        Some((_, forecast)) => Ok(forecast.clone()),
+        None => act(Action::Forecast(draft)),
+    }
+}

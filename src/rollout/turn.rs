@@ -1,0 +1,237 @@
+//! The making of one plan. A stage reads like a script, and `?` leaves it wherever it must wait,
+//! act or end. The next turn runs it from the top.
+
+use std::collections::BTreeSet;
+use std::time::{Duration, Instant};
+
+use super::{
+    Action, Canary, Event, FIRST_CONTACT, Facts, Fault, Keys, Memory, Order, Outcome, Plan, Read,
+    Routing, Snapshot, Source, Trial,
+};
+use crate::model::{Deployment, Job, Placement};
+
+/// After an outage, for agents and load balancers to catch up before anything is given up on.
+const RECOVERY: Duration = Duration::from_secs(15);
+
+pub(super) type Flow<T = ()> = Result<T, Halt>;
+
+pub(super) enum Halt {
+    /// `what` is `None` while a read is under way, which is not worth a line.
+    Wait {
+        what: Option<String>,
+        until: Option<Instant>,
+    },
+    Act(Box<Action>),
+    End(Outcome),
+}
+
+pub(super) fn wait<T>(what: impl Into<String>, until: Option<Instant>) -> Flow<T> {
+    let what = Some(what.into());
+    Err(Halt::Wait { what, until })
+}
+
+pub(super) fn wait_quietly<T>(until: Option<Instant>) -> Flow<T> {
+    Err(Halt::Wait { what: None, until })
+}
+
+pub(super) fn act<T>(action: Action) -> Flow<T> {
+    Err(Halt::Act(Box::new(action)))
+}
+
+pub(super) fn end<T>(outcome: Outcome) -> Flow<T> {
+    Err(Halt::End(outcome))
+}
+
+pub(super) fn refuse<T>(reason: impl Into<String>) -> Flow<T> {
+    end(Outcome::error(reason))
+}
+
+pub(super) struct Turn<'a> {
+    pub(super) order: &'a Order,
+    pub(super) facts: &'a Facts,
+    pub(super) memory: &'a mut Memory,
+    pub(super) now: Instant,
+    sources: BTreeSet<Source>,
+}
+
+impl<'a> Turn<'a> {
+    pub(super) fn new(
+        order: &'a Order,
+        facts: &'a Facts,
+        memory: &'a mut Memory,
+        now: Instant,
+    ) -> Self {
+        Self {
+            order,
+            facts,
+            memory,
+            now,
+            sources: BTreeSet::new(),
+        }
+    }
+
+    pub(super) fn act(self, action: Action) -> Plan {
+        self.memory.attempt(&action);
+        Plan {
+            action: Some(action),
+            ..self.plan()
+        }
+    }
+
+    pub(super) fn wait(
+        mut self,
+        what: Option<String>,
+        until: Option<Instant>,
+        trial: Option<Trial>,
+    ) -> Plan {
+        if let Some(what) = what.filter(|what| self.memory.waiting_for.as_ref() != Some(what)) {
+            self.memory.waiting_for = Some(what.clone());
+            self.tell(Event::Waiting(what));
+        }
+        Plan {
+            trial,
+            deadline: until.filter(|&until| self.now < until),
+            ..self.plan()
+        }
+    }
+
+    pub(super) fn close(mut self, outcome: Outcome) -> Plan {
+        self.tell(Event::Ended(outcome));
+        self.plan()
+    }
+
+    fn plan(self) -> Plan {
+        Plan {
+            events: std::mem::take(&mut self.memory.events),
+            sources: self.sources,
+            ..Plan::default()
+        }
+    }
+
+    pub(super) fn tell(&mut self, event: Event) {
+        self.memory.tell(event);
+    }
+
+    pub(super) fn warn(&mut self, text: impl Into<String>) {
+        self.tell(Event::Warning(text.into()));
+    }
+
+    /// Asks for parts of the facts to be kept up to date, without waiting for them.
+    pub(super) fn want(&mut self, sources: impl IntoIterator<Item = Source>) {
+        self.sources.extend(sources);
+    }
+
+    /// Asks for one part, and reports the start of an outage.
+    pub(super) fn look<T>(&mut self, source: Source, read: &'a Read<T>) -> &'a Read<T> {
+        self.want([source]);
+        match read {
+            Read::Failed(Fault {
+                message,
+                transient: true,
+            }) => {
+                let is_consuls = |source: &Source| *source != Source::Nomad;
+                let told = is_consuls(&source) && self.memory.outages.iter().any(is_consuls);
+                if self.memory.outages.insert(source) && !told {
+                    self.warn(format!("{message}; retrying"));
+                }
+                self.hindered();
+            }
+            Read::Known(_) if self.memory.outages.remove(&source) => self.hindered(),
+            _ => {}
+        }
+        read
+    }
+
+    /// Waits out an outage of any length, and ends the run at a refusal.
+    fn require<T>(&mut self, source: Source, read: &'a Read<T>) -> Flow<&'a T> {
+        match self.look(source, read) {
+            Read::Known(value) => Ok(value),
+            Read::Pending => wait_quietly(None),
+            Read::Failed(fault) if !fault.transient => refuse(&fault.message),
+            Read::Failed(_) if source == Source::Nomad => wait("Nomad", None),
+            Read::Failed(_) => wait("Consul", None),
+        }
+    }
+
+    pub(super) fn nomad(&mut self) -> Flow<&'a Snapshot> {
+        if let Read::Failed(fault) = &self.facts.nomad
+            && !self.memory.nomad_has_answered
+            && self.now >= self.memory.started + FIRST_CONTACT
+        {
+            return refuse(&fault.message);
+        }
+        let snapshot = self.require(Source::Nomad, &self.facts.nomad)?;
+        self.memory.nomad_has_answered = true;
+        Ok(snapshot)
+    }
+
+    /// For what must go on without Nomad.
+    pub(super) fn nomad_if_known(&mut self) -> Option<&'a Snapshot> {
+        self.look(Source::Nomad, &self.facts.nomad).known()
+    }
+
+    pub(super) fn keys(&mut self) -> Flow<&'a Keys> {
+        self.require(Source::Keys, &self.facts.keys)
+    }
+
+    pub(super) fn routing(&mut self) -> Flow<&'a Routing> {
+        self.require(Source::Routing, &self.facts.routing)
+    }
+
+    /// Holds off every [`Self::limit`].
+    pub(super) fn hindered(&mut self) {
+        self.memory.hindered_at = Some(self.now);
+    }
+
+    /// When to give up on what is `due` then, so that no outage or pause is blamed on the release.
+    pub(super) fn limit(&self, due: Instant) -> Instant {
+        let recovered = self.memory.hindered_at.map(|at| at + RECOVERY);
+        recovered.map_or(due, |recovered| recovered.max(due))
+    }
+
+    /// Names what the run is about, if that has changed.
+    pub(super) fn follow(&mut self, job: &Job, deployment: Option<&Deployment>) {
+        let (version, deployment) = (job.version, deployment.map(|own| own.id.clone()));
+        let subject = Some((version, deployment.clone()));
+        if self.memory.following != subject {
+            self.memory.following = subject;
+            self.tell(Event::Following {
+                version,
+                deployment,
+            });
+        }
+    }
+
+    /// Reports those of `own` that are canaries, or were when they were last reported.
+    pub(super) fn report_canaries(&mut self, own: &[&Placement]) -> Flow {
+        let addresses = &self.memory.addresses;
+        let live = || own.iter().copied().filter(|placed| placed.is_live());
+        let unknown = live().filter(|placed| placed.canary && !addresses.contains_key(&placed.id));
+        let unknown: Vec<_> = unknown.cloned().collect();
+        if !unknown.is_empty() {
+            return act(Action::Locate(unknown));
+        }
+        let canary = |placed: &Placement| {
+            Some(Canary {
+                alloc_id: placed.id.clone(),
+                group: placed.group.clone(),
+                node: placed.node_name.clone(),
+                address: addresses.get(&placed.id)?.clone(),
+                healthy: placed.is_healthy(),
+            })
+        };
+        let canaries: Vec<_> = live().filter_map(canary).collect();
+        if !canaries.is_empty() {
+            self.tell(Event::Canaries(canaries));
+        }
+        Ok(())
+    }
+
+    /// The job's versions, newest first, as they were when the run first asked.
+    pub(super) fn versions(&self) -> Flow<&[Job]> {
+        match &self.memory.versions {
+            Some(versions) => Ok(versions),
+            None => act(Action::ListVersions),
+        }
+    }
+}

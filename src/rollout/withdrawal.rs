@@ -1,0 +1,194 @@
+//! Taking all traffic off a deployment's canaries, which needs only Consul.
+
+use std::time::{Duration, Instant};
+
+use super::turn::{Flow, Halt, Turn, wait, wait_quietly};
+use super::{Caveat, Drain, Event, Read, Routing, ServiceRoutes, Source};
+use crate::model::{Deployment, Split, short};
+
+pub(super) struct Withdrawal {
+    deployment: Deployment,
+    drain: Drain,
+    began: Instant,
+    state: State,
+    /// Why a load balancer may have sent requests to canaries that were being stopped.
+    pub(super) undrained: Option<String>,
+}
+
+#[derive(Clone, Copy)]
+enum State {
+    /// perch's entries and routes are still there.
+    Routed,
+    Draining {
+        until: Instant,
+        by_nomads_entries: bool,
+    },
+    /// Only the routes of Nomad's own entries are left.
+    Stopping {
+        limit: Instant,
+    },
+    Over,
+}
+
+impl Withdrawal {
+    pub(super) fn new(deployment: &Deployment, drain: Drain, now: Instant) -> Self {
+        Self {
+            deployment: deployment.clone(),
+            drain,
+            began: now,
+            state: State::Routed,
+            undrained: None,
+        }
+    }
+
+    pub(super) fn age(&self, now: Instant) -> Duration {
+        now.saturating_duration_since(self.began)
+    }
+
+    /// Returns once the withdrawal is stored, or cannot be.
+    pub(super) fn store(&mut self, turn: &mut Turn) -> Flow {
+        let State::Routed = self.state else {
+            return Ok(());
+        };
+        turn.want([Source::Routing]);
+        let (id, limit) = (&self.deployment.id, self.began + self.drain.timeout);
+        let is_late = turn.now >= limit.max(self.began + Duration::from_secs(2));
+        let why = match (
+            turn.look(Source::Keys, &turn.facts.keys),
+            &turn.memory.cannot_withdraw,
+        ) {
+            (_, Some(why)) => why.clone(),
+            (Read::Known(keys), _) => match keys.split.of(id) {
+                Ok(Some(split)) if split.withdrawn => return Ok(()),
+                Ok(_) if is_late => "the share could not be stored in time".to_owned(),
+                Ok(_) => {
+                    let stored = turn.store(keys, Split::withdrawn(id).draining(self.drain.time));
+                    return stored.map_err(|halt| no_later_than(halt, limit));
+                }
+                Err(why) => why.to_owned(),
+            },
+            (Read::Failed(fault), _) if is_late || !fault.transient => fault.message.clone(),
+            (Read::Pending, _) if is_late => "Consul does not answer".to_owned(),
+            (Read::Failed(_), _) => return wait("Consul", Some(limit)),
+            (Read::Pending, _) => return wait_quietly(Some(limit)),
+        };
+        self.abandon(turn, why);
+        Ok(())
+    }
+
+    /// Returns once the canaries can be stopped without dropping a request, or the time is up.
+    /// If they `are_stopping` already, it only waits to see their routes go.
+    pub(super) fn drain(&mut self, turn: &mut Turn, are_stopping: bool) -> Flow {
+        if let State::Routed = self.state {
+            self.await_routes(turn, are_stopping)?;
+        }
+        match self.state {
+            State::Draining { until, .. } if turn.now < until && !are_stopping => {
+                turn.memory.waiting_for = Some("the canaries to drain".into());
+                wait_quietly(Some(until))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// For when the deployment has been failed. Returns once Nomad's own entries have gone too.
+    pub(super) fn await_nomad(&mut self, turn: &mut Turn) -> Flow {
+        if let State::Draining {
+            by_nomads_entries: true,
+            ..
+        } = self.state
+        {
+            let limit = turn.now + self.drain.timeout;
+            self.state = State::Stopping { limit };
+        }
+        if let State::Stopping { limit } = self.state {
+            match turn.look(Source::Routing, &turn.facts.routing) {
+                Read::Known(routing) if ways_left(routing).is_empty() => {
+                    turn.tell(Event::NomadDeregistered);
+                }
+                _ if turn.now < limit => return wait_quietly(Some(limit)),
+                _ => turn.warn("Nomad's own entries for the canaries may still be in Consul"),
+            }
+        }
+        self.state = State::Over;
+        Ok(())
+    }
+
+    fn await_routes(&mut self, turn: &mut Turn, are_stopping: bool) -> Flow {
+        let limit = self.began + self.drain.timeout;
+        let routing = match turn.look(Source::Routing, &turn.facts.routing) {
+            Read::Known(routing) if routing.split.withdraws(&self.deployment.id) => routing,
+            Read::Failed(fault) if turn.now >= limit || !fault.transient => {
+                self.abandon(turn, fault.message.clone());
+                return Ok(());
+            }
+            // A read that is under way still decides whether requests are at risk.
+            _ => return wait_quietly(Some(limit)),
+        };
+        match self.hindrance(routing) {
+            Some(why) if turn.now < limit => {
+                turn.memory.waiting_for = Some(format!("the canaries' routes to go ({why})"));
+                return wait_quietly(Some(limit));
+            }
+            Some(why) => {
+                turn.warn(format!("draining timed out: {why}"));
+                let names = routing.still_split.join(" and ");
+                self.undrained = (!names.is_empty()).then(|| {
+                    format!("requests for {names} may go to the canaries as they stop: {why}")
+                });
+                self.state = State::Over;
+            }
+            None => {
+                let doubts = routing.services.iter().flat_map(|own| &own.reading.doubts);
+                doubts.for_each(|doubt| turn.warn(doubt));
+                let ways = ways_left(routing);
+                turn.tell(Event::Withdrew {
+                    all_routes: ways.is_empty(),
+                    drain: (!are_stopping).then_some(self.drain.time),
+                });
+                self.state = State::Draining {
+                    until: turn.now + self.drain.time,
+                    by_nomads_entries: !ways.is_empty(),
+                };
+                ways.into_iter().for_each(|way| turn.warn(way));
+            }
+        }
+        Ok(())
+    }
+
+    fn hindrance(&self, routing: &Routing) -> Option<String> {
+        let groups = self.deployment.groups.values();
+        let unpromoted = groups.filter(|group| group.awaits_promotion());
+        let mut canaries = unpromoted.flat_map(|group| &group.placed_canaries);
+        match canaries.find(|&canary| routing.canaries.contains(canary)) {
+            Some(left) => Some(format!(
+                "canary {} is still in the catalog; its agent may be down",
+                short(left)
+            )),
+            None => routing.unapplied.clone(),
+        }
+    }
+
+    fn abandon(&mut self, turn: &mut Turn, why: String) {
+        turn.tell(Event::Caveat(Caveat::Undrained(why)));
+        self.state = State::Over;
+    }
+}
+
+fn ways_left(routing: &Routing) -> Vec<String> {
+    routing
+        .services
+        .iter()
+        .flat_map(ServiceRoutes::ways_left)
+        .collect()
+}
+
+pub(super) fn no_later_than(halt: Halt, limit: Instant) -> Halt {
+    match halt {
+        Halt::Wait { what, until } => Halt::Wait {
+            what,
+            until: Some(until.map_or(limit, |until| until.min(limit))),
+        },
+        other => other,
+    }
+}

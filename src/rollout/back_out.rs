@@ -123,16 +123,18 @@ impl BackingOut {
         let snapshot = turn.nomad_if_known();
         let deployment = snapshot.and_then(|snapshot| snapshot.deployment_of(&self.job));
         let has_failed = deployment.is_some_and(|own| own.status == DeploymentStatus::Failed);
-        // Promoted or replaced, they are no longer this run's canaries.
-        if deployment.is_some_and(Deployment::is_promoted)
-            || snapshot.is_some_and(|snapshot| !snapshot.has(&self.job) && !has_failed)
-        {
+        let is_replaced = snapshot.is_some_and(|snapshot| !snapshot.has(&self.job));
+        // Promoted or superseded, they are no longer this run's canaries.
+        if deployment.is_some_and(Deployment::is_promoted) || (is_replaced && !has_failed) {
             self.withdrawal = None;
         }
         self.warn_of_what_is_left(turn)?;
         let Some(withdrawal) = &mut self.withdrawal else {
             return Ok(());
         };
+        if is_replaced {
+            withdrawal.give_way();
+        }
         if !self.promotes_itself {
             withdrawal.store(turn)?;
             return withdrawal.drain(turn, has_failed);

@@ -32,7 +32,7 @@ pub(crate) struct Trial {
 }
 
 /// Each is tried once, and is safe to repeat if its reply is lost.
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub(crate) enum Action {
     /// What `perch check` finds in the job to submit, and whether the sources of evidence answer.
     Check,
@@ -91,7 +91,7 @@ impl Action {
 }
 
 /// How to edit the job that is to be deployed.
-#[derive(Clone, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Draft {
     /// The version to replace. Nothing is submitted if another has taken its place.
     pub(crate) live: Option<Job>,

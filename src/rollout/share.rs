@@ -1,8 +1,8 @@
 //! Who may write a job's split. An abort has the last word, then a person, then a run of steps.
 
 use super::turn::{Flow, Turn, act, refuse, wait_quietly};
-use super::{Action, Holder, Keys, Read};
-use crate::model::{JobRef, Share, Split};
+use super::{Action, Holder, Keys};
+use crate::model::{JobRef, Share, Split, StoredSplit};
 
 /// What to store for a person who asks for `share`; `None` if that is stored already.
 pub(crate) fn by_hand(
@@ -35,9 +35,13 @@ impl Turn<'_> {
             if self.memory.reread_after.replace(keys.revision) != Some(keys.revision) {
                 return act(Action::Reread);
             }
-            let has_newest_canaries = matches!(&self.facts.routing, Read::Known(routing)
-                if routing.deployment.as_ref() == Some(&split.deployment));
-            if self.nomad_if_known().is_none() && !has_newest_canaries {
+            // Without Nomad, the catalog must do. It may be stale, so only traffic outweighs an abort.
+            let is_abort = matches!(&keys.split, StoredSplit::Valid(other) if other.withdrawn);
+            let is_newest = self.facts.routing.known().is_some_and(|routing| {
+                routing.deployment.as_ref() == Some(&split.deployment)
+                    && !(is_abort && routing.still_split.is_empty())
+            });
+            if self.nomad_if_known().is_none() && !is_newest {
                 return wait_quietly(None);
             }
         }

@@ -11,6 +11,8 @@ pub(super) struct Withdrawal {
     drain: Drain,
     began: Instant,
     state: State,
+    /// A newer deployment's split is not to be written over.
+    may_replace_another: bool,
     /// Why a load balancer may have sent requests to canaries that were being stopped.
     pub(super) undrained: Option<String>,
 }
@@ -37,12 +39,18 @@ impl Withdrawal {
             drain,
             began: now,
             state: State::Routed,
+            may_replace_another: true,
             undrained: None,
         }
     }
 
     pub(super) fn age(&self, now: Instant) -> Duration {
         now.saturating_duration_since(self.began)
+    }
+
+    /// For when the job has a newer version.
+    pub(super) fn give_way(&mut self) {
+        self.may_replace_another = false;
     }
 
     /// Returns once the withdrawal is stored, or cannot be.
@@ -59,7 +67,14 @@ impl Withdrawal {
         ) {
             (_, Some(why)) => why.clone(),
             (Read::Known(keys), _) => match keys.split.of(id) {
-                Ok(Some(split)) if split.withdrawn => return Ok(()),
+                Ok(Some(split)) if split.withdrawn => {
+                    self.may_replace_another = false;
+                    return Ok(());
+                }
+                Ok(None) if !self.may_replace_another && keys.split.is_of_another(id) => {
+                    self.state = State::Over;
+                    return Ok(());
+                }
                 Ok(_) if is_late => "the share could not be stored in time".to_owned(),
                 Ok(_) => {
                     let stored = turn.store(keys, Split::withdrawn(id).draining(self.drain.time));

@@ -1,7 +1,7 @@
 //! The answers of `perch deploy`, `wait`, `promote` and `abort` when the job can run.
 
 mod aborting;
-mod truth;
+mod answers;
 
 use harness::job::{Job, SECOND};
 use harness::sandbox::Signal;
@@ -12,7 +12,7 @@ use crate::run::Run;
 use crate::stage::Stage;
 
 /// After a restart of the server.
-pub fn await_leader(stage: &Stage) {
+fn await_leader(stage: &Stage) {
     let path = format!("job/{}", stage.name);
     wait_until("Nomad to answer", || {
         stage.nomad.call(reqwest::Method::GET, &path, None).is_ok()
@@ -234,9 +234,11 @@ fn a_rollout_pauses_while_healthy_instances_do_not_reach_the_catalog() {
     let follower = stage.start(&["deploy", &stage.file(&job.version("v2").on("b")), "--json"]);
     follower.await_line("paused deployment");
     assert_eq!(stage.nomad.deployment("web")["Status"], "paused");
+    // The next run must know that the pause is perch's own.
+    follower.signal(Signal::SIGKILL);
     stage.restart("perch-b").unwrap();
-    follower
-        .finish()
+    stage
+        .run(&["wait", "web", "--json", "--timeout", "3m"])
         .exits(0)
         .says("resumed deployment")
         .result("complete");

@@ -37,6 +37,25 @@ impl Run {
         self
     }
 
+    /// On stderr, where progress and warnings go.
+    #[track_caller]
+    pub fn warns(self, text: &str) -> Self {
+        assert!(
+            self.stderr.contains(text),
+            "no {text:?} in\n{}",
+            self.stderr
+        );
+        self
+    }
+
+    /// The rest of the line that has `lead`, on either stream.
+    #[track_caller]
+    pub fn advice(&self, lead: &str) -> &str {
+        let mut lines = self.stdout.lines().chain(self.stderr.lines());
+        let advice = lines.find_map(|line| Some(line.split_once(lead)?.1));
+        advice.unwrap_or_else(|| panic!("no {lead:?} in {self:#?}"))
+    }
+
     /// The one JSON object on stdout, which must have this result.
     #[track_caller]
     pub fn result(&self, result: &str) -> Value {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use harness::cluster::Cluster;
 use harness::consul::Instance;
+use harness::job::{Job, SECOND};
 use harness::programs::built;
 use harness::security::{CONSUL_SERVER_NAME, shipped_policy};
 use harness::{http, repository, wait_for, wait_until};
@@ -236,4 +237,63 @@ fn tokens_rotate_or_lose_rights_and_no_secret_reaches_any_output() {
     for secret in [&nomad_token, &old_token, &new_token, "planted-secret"] {
         assert!(!everything.contains(secret));
     }
+}
+
+#[test]
+fn a_workload_identity_can_deploy_and_a_missing_consul_token_is_named() {
+    let stage = secured();
+    let (nomad_token, (_, consul_token)) = (
+        stage.nomad_token("nomad-agent"),
+        stage.consul_token("consul-agent"),
+    );
+    let mut agent = over_tls(&stage, "a", "pkcs1");
+    agent
+        .env("NOMAD_TOKEN", nomad_token)
+        .env("CONSUL_HTTP_TOKEN", consul_token);
+    agent.args(["agent", "--node-id", &stage.nomad.node_id("a")]);
+    stage.launch("perch-a", agent).unwrap();
+
+    let file = stage.sandbox.dir().join("identity");
+    let script = format!("echo $NOMAD_TOKEN >{}; exec sleep 600", file.display());
+    stage.nomad_policy("ci", &shipped_policy("nomad-ci"), Some("ci"));
+    stage.nomad.submit(&Job::new("ci").group(|group| {
+        group["Services"] = json!([]);
+        group["Tasks"][0]["Identity"] = json!({ "Env": true });
+        group["Tasks"][0]["Config"] = json!({ "command": "/bin/sh", "args": ["-c", script] });
+    }));
+    let read = || std::fs::read_to_string(&file).unwrap_or_default();
+    let identity = wait_for("the identity", read, |text| text.ends_with('\n'));
+    let ci = |consul_token: &str, args: &[&str]| {
+        let mut perch = over_tls(&stage, "server", "ec");
+        perch
+            .env("NOMAD_TOKEN", identity.trim())
+            .env("CONSUL_HTTP_TOKEN", consul_token);
+        Run::of(perch.args(args).args(["--timeout", "2m"]))
+    };
+    let job = stage.job().on("a").count(2).canaries(0).shutdown_delay(0);
+    let job = job.update("MinHealthyTime", 3 * SECOND);
+    stage.nomad.deploy(&job);
+    stage.await_exactly(2, 0);
+
+    let next = stage.file(&job.version("v2"));
+    ci("", &["deploy", &next])
+        .exits(1)
+        .warns("set CONSUL_HTTP_TOKEN");
+    stage.nomad.submit(&job.version("v2"));
+    ci("", &["wait", "web"])
+        .exits(1)
+        .warns("Nomad has finished the update")
+        .warns("set CONSUL_HTTP_TOKEN");
+    assert_eq!(stage.nomad.deployment("web")["Status"], "successful");
+
+    let (next, (_, token)) = (
+        stage.file(&job.version("v3")),
+        stage.consul_token("consul-ci"),
+    );
+    ci(&token, &["deploy", &next, "--surge", "1"])
+        .exits(1)
+        .warns("use an ACL token");
+    ci(&token, &["deploy", &next])
+        .exits(0)
+        .says("complete: version 2");
 }

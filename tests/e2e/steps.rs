@@ -1,5 +1,8 @@
 //! Gradual rollouts that promote or roll back by themselves.
 
+mod beforehand;
+mod interference;
+
 use std::sync::{Arc, Mutex};
 
 use harness::job::Job;

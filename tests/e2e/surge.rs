@@ -140,3 +140,17 @@ fn without_room_or_with_a_bad_version_the_old_instances_are_untouched() {
     stage.await_rollout();
     assert_eq!(ids(&stage.live()), before);
 }
+
+#[test]
+fn two_runs_of_one_job_are_both_green() {
+    let stage = Stage::shared("surge-twice");
+    let job = job(&stage, 1, 0);
+    stage.nomad.deploy(&job);
+    let file = stage.file(&job.version("v2"));
+    let runs = [(); 2].map(|()| stage.start(&["deploy", &file, "--surge", "1", "--timeout", "3m"]));
+    for run in runs {
+        run.finish().exits(0);
+    }
+    assert_true_count(&stage, 1);
+    assert_eq!(stage.nomad.get("job/surge-twice")["Version"], 2);
+}

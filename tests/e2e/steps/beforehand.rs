@@ -1,0 +1,63 @@
+//! What `--steps` finds out before it changes anything.
+
+use serde_json::json;
+
+use super::{in_steps, verdicts};
+use crate::stage::Stage;
+
+#[test]
+fn an_unrouted_service_and_a_wrong_prometheus_are_found_before_submitting() {
+    let stage = Stage::shared("unrouted");
+    let job = stage.job().service(|service| service["Tags"] = json!([]));
+    stage.nomad.deploy(&job);
+    stage.await_exactly(1, 0);
+    in_steps(&stage, &job.version("v2"), "10", &[])
+        .exits(1)
+        .warns("nothing routes unrouted by share");
+    // Something answers there, but no Prometheus.
+    in_steps(
+        &stage,
+        &job.version("v2"),
+        "10",
+        &["--prometheus", &stage.traefik.api],
+    )
+    .exits(1)
+    .warns("nothing was changed");
+    assert_eq!(stage.nomad.get("job/unrouted")["Version"], 0);
+}
+
+#[test]
+fn health_alone_judges_a_group_without_routes_and_the_result_says_so() {
+    let stage = Stage::shared("worker-only");
+    let job = stage
+        .job()
+        .count(3)
+        .add_group("worker", "worker-only-worker");
+    let job = job
+        .group(|group| group["Services"] = json!([]))
+        .shutdown_delay(0);
+    stage.nomad.deploy(&job);
+    stage.route().await_only("v1");
+    let run = in_steps(
+        &stage,
+        &job.env("VERSION", "v2"),
+        "100",
+        &["--step-time", "1s"],
+    )
+    .exits(0);
+    assert!(
+        run.stderr
+            .starts_with("warning: the steps are judged by health checks alone"),
+        "{run:#?}"
+    );
+    let json = run.result("complete");
+    assert_eq!(verdicts(&json), ["100 pass"]);
+    let warnings = json["warnings"].to_string();
+    for warning in [
+        "health checks alone",
+        "set canary = 3",
+        "the steps move no traffic",
+    ] {
+        assert!(warnings.contains(warning), "{warnings}");
+    }
+}

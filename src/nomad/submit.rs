@@ -66,6 +66,19 @@ impl Nomad {
             .collect()
     }
 
+    /// Whether Nomad still has the versions `from` to `to`, and finds no difference between them.
+    pub(crate) async fn are_same(&self, job: &JobRef, from: u64, to: u64) -> Result<bool, Error> {
+        let request = self.read(&job.namespace, &["job", &job.id, "versions"]);
+        let reply: Value = request.query("diffs", true).json().await?;
+        let list = |name: &str| reply[name].as_array().into_iter().flatten();
+        // Each diff leads to the version in the same place, from the one before it.
+        let is_same = |version: u64| {
+            let mut changes = list("Versions").zip(list("Diffs"));
+            changes.any(|(job, diff)| job["Version"] == version && diff["Type"] == "None")
+        };
+        Ok((from + 1..=to).all(is_same))
+    }
+
     /// Gives a version read from Nomad its source back, if Nomad kept it.
     pub(crate) async fn recall_source(&self, job: &JobRef, body: &mut JobBody) {
         let request = self.read(&job.namespace, &["job", &job.id, "submission"]);

@@ -48,6 +48,7 @@ impl Runner<'_> {
                 let versions = nomad.versions(job).await?;
                 Reply::Versions(versions.iter().map(|body| body.job().clone()).collect())
             }
+            Action::Compare { from, to } => Reply::AreSame(nomad.are_same(job, *from, *to).await?),
             Action::FindOwners => Reply::Owners(super::details::owners(nomad, consul, job).await),
             Action::Locate(placements) => Reply::Addresses(self.addresses(placements).await),
             Action::Examine(version, suspects) => {

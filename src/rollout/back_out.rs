@@ -253,29 +253,31 @@ impl BackingOut {
             .withdrawal
             .as_ref()
             .and_then(|own| own.undrained.as_ref());
-        Ok(if is_promoted && (self.was_in_canary || left > 0) {
-            let reason = format!("deployment {id} was promoted before the abort could stop it");
-            Outcome::bad(Ending::Failed, reason)
-        } else if left > 0 && self.job.kind == JobKind::System {
-            let reason = format!(
-                "deployment {id} is failed, but a system job's new instances have replaced the \
+        Ok(
+            if is_promoted && (self.was_in_canary || snapshot.has(&self.job)) {
+                let reason = format!("deployment {id} was promoted before the abort could stop it");
+                Outcome::bad(Ending::Failed, reason)
+            } else if left > 0 && self.job.kind == JobKind::System {
+                let reason = format!(
+                    "deployment {id} is failed, but a system job's new instances have replaced the \
                  old ones on their nodes, and stay"
-            );
-            Outcome::bad(Ending::Failed, reason)
-        } else if deployment.status == DeploymentStatus::Successful {
-            let reason = format!("deployment {id} succeeded before the abort could stop it");
-            Outcome::bad(Ending::Failed, reason)
-        } else if deployment.status == DeploymentStatus::Superseded {
-            let reason = format!("a newer version of the job has replaced version {version}");
-            Outcome::bad(Ending::Superseded, reason)
-        } else if let Some(why) = undrained {
-            Outcome::bad(
-                Ending::Timeout,
-                format!("the deployment is failed, but {why}"),
-            )
-        } else {
-            Outcome::good(Ending::Aborted)
-        })
+                );
+                Outcome::bad(Ending::Failed, reason)
+            } else if deployment.status == DeploymentStatus::Successful {
+                let reason = format!("deployment {id} succeeded before the abort could stop it");
+                Outcome::bad(Ending::Failed, reason)
+            } else if deployment.status == DeploymentStatus::Superseded {
+                let reason = format!("a newer version of the job has replaced version {version}");
+                Outcome::bad(Ending::Superseded, reason)
+            } else if let Some(why) = undrained {
+                Outcome::bad(
+                    Ending::Timeout,
+                    format!("the deployment is failed, but {why}"),
+                )
+            } else {
+                Outcome::good(Ending::Aborted)
+            },
+        )
     }
 
     /// The instances that this version has started and that nothing is going to stop. A failed

@@ -27,6 +27,8 @@ pub(super) struct Memory {
     pub(super) submitted: Option<(Job, bool)>,
     pub(super) restored: Option<Job>,
     pub(super) versions: Option<Vec<Job>>,
+    /// Whether each newer version is the same job as the one that was being followed.
+    pub(super) copies: BTreeMap<u64, bool>,
     pub(super) owners: Option<Vec<String>>,
     pub(super) addresses: BTreeMap<String, Option<String>>,
     pub(super) examined: bool,
@@ -34,6 +36,8 @@ pub(super) struct Memory {
     /// Counts only where Consul refuses the note of a pause.
     pub(super) paused_here: bool,
     pub(super) cannot_note_pauses: bool,
+    /// The version whose steps this run has begun.
+    pub(super) stepped: Option<u64>,
     /// This run may have a session.
     pub(super) has_lease: bool,
     /// This run has seen its own leased split in place.
@@ -63,11 +67,13 @@ impl Memory {
             submitted: None,
             restored: None,
             versions: None,
+            copies: BTreeMap::new(),
             owners: None,
             addresses: BTreeMap::new(),
             examined: false,
             paused_here: false,
             cannot_note_pauses: false,
+            stepped: None,
             has_lease: false,
             has_held_share: false,
             has_withdrawn: false,
@@ -147,6 +153,7 @@ impl Memory {
             }
             (Action::Restore { .. }, Reply::Submitted(job)) => self.restored = Some(job),
             (_, Reply::Versions(versions)) => self.versions = Some(versions),
+            (Action::Compare { to, .. }, Reply::AreSame(same)) => _ = self.copies.insert(*to, same),
             (_, Reply::Owners(owners)) => self.owners = Some(owners),
             (_, Reply::Addresses(found)) => {
                 let found = found.into_iter().map(|(id, address)| (id, Some(address)));

@@ -60,6 +60,11 @@ pub(crate) enum Action {
     /// Only has Nomad read anew.
     Reread,
     ListVersions,
+    /// Finds out whether the versions from the one to the other are all the same job.
+    Compare {
+        from: u64,
+        to: u64,
+    },
     /// Finds the jobs that have a service with the name that was given for the job.
     FindOwners,
     /// Finds the addresses of allocations.
@@ -80,7 +85,7 @@ impl Action {
             // These change nothing, but can take a while.
             Self::Check | Self::Examine(..) => &[Nomad, Keys, Entries, Routing],
             Self::Locate(_) => &[Nomad, Keys, Entries],
-            Self::Forecast(_) | Self::ListVersions | Self::FindOwners => &[],
+            Self::Forecast(_) | Self::ListVersions | Self::Compare { .. } | Self::FindOwners => &[],
         }
     }
 
@@ -121,6 +126,7 @@ pub(crate) enum Reply {
     Submitted(Job),
     /// Newest first.
     Versions(Vec<Job>),
+    AreSame(bool),
     Owners(Vec<String>),
     /// By allocation, for those that have one.
     Addresses(BTreeMap<String, String>),

@@ -54,6 +54,7 @@ impl Stepping {
 
     pub(super) fn next(&mut self, turn: &mut Turn) -> Flow<Stage> {
         turn.want([Source::Keys, Source::Routing]);
+        turn.memory.stepped = Some(self.job.version);
         // Harm is acted on whatever else is unknown.
         if let Some(Finding::Fail(why)) = self.findings(turn).map(|found| &found.worst) {
             let share = self.conclude(turn.memory, Verdict::Fail, Some(why));
@@ -109,7 +110,15 @@ impl Stepping {
             if !snapshot.has(&self.job) || !deployment.is_some_and(Deployment::is_in_canary) {
                 if deployment.is_some_and(Deployment::is_promoted) {
                     self.interrupt(turn.memory, "someone promoted the deployment");
-                    turn.tell(Event::Caveat(Caveat::StepsSkipped));
+                    let split = turn
+                        .facts
+                        .keys
+                        .known()
+                        .map(|keys| keys.split.of(&self.deployment.id));
+                    let passed = split.and_then(|split| split.ok()??.passed).max(self.passed);
+                    if passed < Some(self.schedule.last()) {
+                        turn.tell(Event::Caveat(Caveat::StepsSkipped));
+                    }
                 } else {
                     self.interrupt(turn.memory, "the deployment has ended");
                     turn.end_lease()?;

@@ -231,6 +231,21 @@ impl Following {
             }
             return Ok(BackingOut::failed(turn, job, deployment, outcome));
         }
+        if outcome.ending == Ending::Superseded
+            && let Some(copy) = newer_copy(turn, snapshot, job)?
+        {
+            turn.tell(Event::Attached {
+                version: copy.version,
+            });
+            let (promote, success) = (self.follower.rules.promote, self.success.clone());
+            return Ok(Self::stage(
+                turn,
+                copy.clone(),
+                promote,
+                self.has_steps_ahead,
+                success,
+            ));
+        }
         if outcome.ending == Ending::Ready {
             self.await_keys(turn)?;
             self.await_agents(turn, snapshot, turn.facts.entries.known())?;
@@ -248,5 +263,25 @@ impl Following {
             }
             _ => end(outcome),
         }
+    }
+}
+
+/// Nomad checks a submission's index before it commits it, so two at the same moment can both get
+/// through. The later version is then the same release.
+fn newer_copy<'a>(turn: &Turn, snapshot: &'a Snapshot, job: &Job) -> Flow<Option<&'a Job>> {
+    let is_free = turn.order.deployment.is_none() && turn.memory.stepped != Some(job.version);
+    let Some(live) = snapshot
+        .job
+        .as_ref()
+        .filter(|live| is_free && live.version > job.version)
+    else {
+        return Ok(None);
+    };
+    match turn.memory.copies.get(&live.version) {
+        Some(is_copy) => Ok(is_copy.then_some(live)),
+        None => act(Action::Compare {
+            from: job.version,
+            to: live.version,
+        }),
     }
 }

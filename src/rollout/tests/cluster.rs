@@ -109,6 +109,14 @@ impl Nomad {
         })
     }
 
+    pub(super) fn are_same(&self, from: u64, to: u64) -> bool {
+        let spec = |version: u64| {
+            let (job, image) = &self.versions[version as usize];
+            (*image, job.groups[0].count)
+        };
+        (from..=to).all(|version| spec(version) == spec(from))
+    }
+
     pub(super) fn replaces(&self, image: Image) -> bool {
         let mut live = self.placements.iter().filter(|placed| placed.is_live());
         live.any(|placed| self.image(placed.version) != image)
@@ -116,16 +124,21 @@ impl Nomad {
 
     pub(super) fn submit(&mut self, image: Image, extra: Option<u64>) -> Job {
         if self.is_change(image, extra) {
-            self.index += 1;
-            let (version, modify_index) = (self.versions.len() as u64, self.index);
-            let job = Job {
-                version,
-                modify_index,
-                ..job(self.auto_promote, extra)
-            };
-            self.versions.push((job, image));
-            self.is_scheduling = true;
+            return self.add_version(image, extra);
         }
+        self.live().0.clone()
+    }
+
+    pub(super) fn add_version(&mut self, image: Image, extra: Option<u64>) -> Job {
+        self.index += 1;
+        let (version, modify_index) = (self.versions.len() as u64, self.index);
+        let job = Job {
+            version,
+            modify_index,
+            ..job(self.auto_promote, extra)
+        };
+        self.versions.push((job, image));
+        self.is_scheduling = true;
         self.live().0.clone()
     }
 
@@ -324,6 +337,8 @@ pub(super) struct Cluster {
     pub(super) now: Instant,
     pub(super) nomad: Nomad,
     pub(super) consul: Consul,
+    /// When a run last submitted a version.
+    pub(super) submitted: Instant,
     pub(super) agent_is_frozen: bool,
     pub(super) agent_renewed: Instant,
     /// The split that the load balancer runs.
@@ -343,6 +358,7 @@ impl Cluster {
                 ..Nomad::default()
             },
             consul: Consul::default(),
+            submitted: now,
             agent_is_frozen: false,
             agent_renewed: now,
             applied: StoredSplit::Absent,

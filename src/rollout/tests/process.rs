@@ -6,7 +6,7 @@ use std::time::Instant;
 use super::Sabotage;
 use super::cluster::{Cluster, Image, SECOND, job, share_of};
 use crate::judge::Finding;
-use crate::model::{EntryKey, Forecast, Presence, Revision, Share};
+use crate::model::{EntryKey, Forecast, Job, Presence, Revision, Share};
 use crate::rollout::{
     Action, Draft, Entries, Event, Facts, Fault, Findings, Holder, Keys, Order, Plan, Read, Record,
     Reply, Rollout, Routing, ServiceRoutes, Source,
@@ -130,7 +130,7 @@ impl Process {
         } = cluster;
         let image = self.command.image;
         let extra = |draft: &Draft| draft.surge.get("app").copied();
-        let present = nomad.live().0.modify_index;
+
         match action {
             Action::Forecast(draft) => Reply::Forecast(Some(Forecast {
                 changed: nomad.is_change(image, extra(draft)),
@@ -141,18 +141,14 @@ impl Process {
                     .collect(),
                 shortfalls: Vec::new(),
             })),
-            Action::Submit(Draft {
-                live: Some(live), ..
-            })
-            | Action::Restore { live, .. }
-                if live.modify_index != present =>
-            {
-                Reply::Overtaken
+            Action::Submit(draft) => {
+                submit(cluster, draft.live.as_ref().unwrap(), image, extra(draft))
             }
-            Action::Submit(draft) => Reply::Submitted(nomad.submit(image, extra(draft))),
-            Action::Restore { version, .. } => {
-                Reply::Submitted(nomad.submit(nomad.image(*version), None))
+            Action::Restore { version, live } => {
+                let image = nomad.image(*version);
+                submit(cluster, live, image, None)
             }
+            Action::Compare { from, to } => Reply::AreSame(nomad.are_same(*from, *to)),
             Action::Steer { deployment, steer } if !nomad.steer(deployment, *steer) => {
                 Reply::Overtaken
             }
@@ -265,6 +261,18 @@ impl Process {
             traefik_fault: None,
         }
     }
+}
+
+/// Nomad's check of the index misses a version that is being committed at the same moment.
+fn submit(cluster: &mut Cluster, live: &Job, image: Image, extra: Option<u64>) -> Reply {
+    let (nomad, is_simultaneous) = (&mut cluster.nomad, cluster.submitted == cluster.now);
+    let job = match nomad.live().0.version - live.version {
+        0 => nomad.submit(image, extra),
+        1 if is_simultaneous => nomad.add_version(image, extra),
+        _ => return Reply::Overtaken,
+    };
+    cluster.submitted = cluster.now;
+    Reply::Submitted(job)
 }
 
 pub(super) fn keys(cluster: &Cluster, session: Option<u64>) -> Keys {

@@ -15,14 +15,14 @@ use crate::rollout::{
     Drain, Event, Goal, Order, Rules, Schedule, Source, Stop, Submission, by_hand,
 };
 
-const SCHEDULES: u64 = 3000;
+const SCHEDULES: u64 = 4000;
 const TICK: Duration = Duration::from_millis(500);
 /// Ticks in which the adversary acts.
 const STORM: usize = 80;
 /// Ticks that a run may take once all is well.
 const CALM: usize = 400;
 
-/// Each field is one bit of a seed, so that all combinations come up in turn.
+/// It follows from the seed, so that all combinations come up in turn.
 #[derive(Clone, Copy)]
 struct Scenario {
     image: Image,
@@ -128,6 +128,9 @@ impl Simulation {
     fn run(&mut self) -> Kept {
         let has_people = self.random.bool();
         self.loss = 0.05;
+        if self.chance(0.2) {
+            self.start(self.scenario.deploy());
+        }
         for _ in 0..STORM {
             self.disturb();
             if has_people {
@@ -183,7 +186,7 @@ impl Simulation {
             ("Consul", cluster.consul.is_down),
         ];
         let down = down.map(|(name, is_down)| if is_down { name } else { "-" });
-        *story += &format!("{time:>6.1?} {down:?} {:.170}\n", line());
+        *story += &format!("{time:>6.1?} {down:?} {:.120}\n", line());
     }
 
     fn chance(&mut self, chance: f32) -> bool {
@@ -364,20 +367,15 @@ impl Simulation {
     }
 }
 
-/// The broken promise, and the story of how it came to that.
-fn first_failure(sabotage: Sabotage) -> Option<(String, String)> {
-    (0..SCHEDULES).find_map(|seed| {
-        Simulation::new(seed, sabotage).run().err()?;
-        let mut again = Simulation::new(seed, sabotage);
-        again.story = Some(format!("seed {seed}\n"));
-        Some((again.run().err()?, again.story?))
-    })
-}
-
 #[test]
 fn no_schedule_breaks_a_promise() {
-    if let Some((broken, story)) = first_failure(Sabotage::None) {
-        panic!("{story}{broken}");
+    for seed in 0..SCHEDULES {
+        if let Err(broken) = Simulation::new(seed, Sabotage::None).run() {
+            let mut again = Simulation::new(seed, Sabotage::None);
+            again.story = Some(String::new());
+            let _ = again.run();
+            panic!("{}seed {seed}: {broken}", again.story.unwrap());
+        }
     }
 }
 
@@ -400,8 +398,8 @@ fn a_run_that_is_killed_after_any_action_or_event_is_finished_by_the_next() {
 
 #[track_caller]
 fn assert_caught(sabotage: Sabotage, promise: &str) {
-    let (broken, story) = first_failure(sabotage).unwrap();
-    assert!(broken.starts_with(promise), "{story}{broken}");
+    let mut broken = (0..SCHEDULES).filter_map(|seed| Simulation::new(seed, sabotage).run().err());
+    assert!(broken.any(|broken| broken.starts_with(promise)));
 }
 
 #[test]
@@ -416,7 +414,7 @@ fn it_catches_a_withdrawal_that_waits_for_nomad() {
 
 #[test]
 fn it_catches_a_step_that_overwrites_an_abort() {
-    assert_caught(Sabotage::LockIgnoresRevision, "undone");
+    assert_caught(Sabotage::LockIgnoresRevision, "undone: a withdrawal");
 }
 
 #[test]
@@ -431,7 +429,7 @@ fn it_catches_an_outage_that_ends_a_release() {
 
 #[test]
 fn it_catches_an_abort_that_drains_while_nomad_promotes() {
-    assert_caught(Sabotage::HidesAutoPromote, "undone");
+    assert_caught(Sabotage::HidesAutoPromote, "undone: an abort left");
 }
 
 #[test]

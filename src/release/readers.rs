@@ -13,14 +13,14 @@ use crate::consul::Survey;
 use crate::http::{Error, Index};
 use crate::model::Placement;
 use crate::rollout::{
-    Action, BLIND, Entries, Facts, Fault, Keys, Plan, Read, Routing, Snapshot, Source,
+    Action, Agents, BLIND, Entries, Facts, Fault, Keys, Plan, Read, Routing, Snapshot, Source,
 };
 use crate::watch::{Backend, Outages, Task, follow};
 
 /// Behind the blocking queries, in case one of them hangs.
 const RECHECK: Duration = Duration::from_secs(5);
 /// For what no blocking query covers, and after a failure.
-const POLL: Duration = Duration::from_millis(500);
+const POLL: Duration = Duration::from_secs(1);
 /// While a load balancer is being waited for.
 const CLOSE_POLL: Duration = Duration::from_millis(100);
 
@@ -28,6 +28,7 @@ pub(super) struct Readers<'a> {
     nomad: Reader<'a, Snapshot>,
     keys: Reader<'a, Keys>,
     entries: Reader<'a, Entries>,
+    agents: Reader<'a, Agents>,
     routing: Reader<'a, Routing>,
 }
 
@@ -43,6 +44,7 @@ impl<'a> Readers<'a> {
             entries: Reader::new(&watches.entries_changed, || {
                 Box::pin(watches.entries(runner))
             }),
+            agents: Reader::new(&watches.never, || Box::pin(watches.agents(runner))),
             routing: Reader::new(&watches.routing_changed, || {
                 Box::pin(watches.routing(runner))
             }),
@@ -64,7 +66,8 @@ impl<'a> Readers<'a> {
         tokio::select! {
             () = self.nomad.refresh(&mut facts.nomad, every(Source::Nomad, RECHECK)) => {}
             () = self.keys.refresh(&mut facts.keys, every(Source::Keys, RECHECK)) => {}
-            () = self.entries.refresh(&mut facts.entries, every(Source::Entries, POLL)) => {}
+            () = self.entries.refresh(&mut facts.entries, every(Source::Entries, RECHECK)) => {}
+            () = self.agents.refresh(&mut facts.agents, every(Source::Agents, POLL)) => {}
             () = self.routing.refresh(&mut facts.routing, every(Source::Routing, routing)) => {}
         }
     }
@@ -76,6 +79,7 @@ impl<'a> Readers<'a> {
                 Source::Nomad => self.nomad.forget(&mut facts.nomad),
                 Source::Keys => self.keys.forget(&mut facts.keys),
                 Source::Entries => self.entries.forget(&mut facts.entries),
+                Source::Agents => self.agents.forget(&mut facts.agents),
                 Source::Routing => self.routing.forget(&mut facts.routing),
             }
         }
@@ -135,6 +139,8 @@ pub(super) struct Watches {
     keys_changed: Arc<Notify>,
     entries_changed: Arc<Notify>,
     routing_changed: Arc<Notify>,
+    /// For what is only polled.
+    never: Notify,
     of_nomad: OnceCell<[Task; 3]>,
     of_split: OnceCell<Task>,
     of_catalog: OnceCell<(Task, Surveyed)>,
@@ -203,15 +209,17 @@ impl Watches {
     }
 
     async fn entries(&self, runner: &Runner<'_>) -> Result<Entries, Fault> {
-        let read_at = Instant::now();
-        let agents = runner.traffic.consul.agents().await.map_err(fault)?;
         let survey = self.survey(runner).await?;
         Ok(Entries {
             passing: survey.entries.clone(),
-            agents,
             filtered: survey.filtered,
-            read_at,
         })
+    }
+
+    async fn agents(&self, runner: &Runner<'_>) -> Result<Agents, Fault> {
+        let read_at = Instant::now();
+        let all = runner.traffic.consul.agents().await.map_err(fault)?;
+        Ok(Agents { all, read_at })
     }
 
     async fn routing(&self, runner: &Runner<'_>) -> Result<Routing, Fault> {

@@ -99,12 +99,9 @@ impl BackingOut {
         let snapshot = turn.nomad()?;
         let deployment = snapshot.deployment_of(&self.job);
         let own = snapshot.placements_of(&self.job);
-        let is_racing = self.promotes_itself && deployment.is_some_and(Deployment::is_in_canary);
         // Before the deployment is failed: stopping an allocation purges its check results.
-        if !(is_racing && self.withdrawal.is_some()) {
-            turn.report_canaries(&own)?;
-            self.examine(turn, &own)?;
-        }
+        turn.report_canaries(&own)?;
+        self.examine(turn, &own)?;
         // So that nothing starts later unnoticed.
         if let Some(deployment) = deployment.filter(|deployment| deployment.is_active()) {
             let (deployment, steer) = (deployment.id.clone(), Steer::Fail);

@@ -40,7 +40,8 @@ pub(crate) enum Event {
     StepBegan(Share),
     /// The figures of the present step, and at last its verdict.
     Step(Step),
-    /// Whether Consul has confirmed it. If not, the share falls to 0% when the session runs out.
+    /// The share that this run held is 0%: at once if Consul has confirmed it, and else when the
+    /// session runs out.
     LeaseEnded {
         confirmed: bool,
     },
@@ -219,7 +220,7 @@ impl fmt::Display for Verdict {
     }
 }
 
-#[derive(Clone, Serialize)]
+#[derive(Clone, PartialEq, Eq, Serialize)]
 pub(crate) struct Canary {
     pub(crate) alloc_id: String,
     pub(crate) group: String,

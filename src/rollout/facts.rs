@@ -12,8 +12,9 @@ use crate::model::{
 use crate::release::Measure;
 
 /// Consul answers a token without rights as if the catalog were empty.
-pub(crate) const BLIND: &str = "Consul hides the job's services from this token; set \
-                                CONSUL_HTTP_TOKEN to one with service:read and node:read";
+pub(crate) const BLIND: &str = "Consul filters what this token sees, and shows it none of the \
+                                job's services; set CONSUL_HTTP_TOKEN to one with service:read \
+                                and node:read";
 
 /// Each part is read by itself, so that one that hangs holds up no other. A part is never older
 /// than the last action that could have changed it.
@@ -22,6 +23,7 @@ pub(crate) struct Facts {
     pub(crate) nomad: Read<Snapshot>,
     pub(crate) keys: Read<Keys>,
     pub(crate) entries: Read<Entries>,
+    pub(crate) agents: Read<Agents>,
     pub(crate) routing: Read<Routing>,
     pub(crate) findings: Option<Findings>,
 }
@@ -32,6 +34,7 @@ pub(crate) enum Source {
     Nomad,
     Keys,
     Entries,
+    Agents,
     Routing,
 }
 
@@ -120,16 +123,14 @@ pub(crate) enum Holder {
     AnotherRun,
 }
 
-/// perch's entries and agents in Consul's catalog.
+/// perch's entries in Consul's catalog.
 #[derive(Clone)]
 pub(crate) struct Entries {
     /// Whether each entry passes.
     pub(crate) passing: BTreeMap<EntryKey, bool>,
-    pub(crate) agents: Vec<Presence>,
+
     /// The token was not shown everything.
     pub(crate) filtered: bool,
-    /// When the read of the agents began.
-    pub(crate) read_at: Instant,
 }
 
 impl Entries {
@@ -138,6 +139,12 @@ impl Entries {
         let is_its = |key: &EntryKey| job.placements.iter().any(|placed| placed.id == key.alloc);
         self.filtered && !self.passing.keys().any(is_its)
     }
+}
+
+pub(crate) struct Agents {
+    pub(crate) all: Vec<Presence>,
+    /// When the read began.
+    pub(crate) read_at: Instant,
 }
 
 /// What the load balancers do with a job's requests.

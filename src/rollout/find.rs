@@ -7,7 +7,9 @@ use super::turn::{Flow, Turn, act, end, refuse, wait, wait_quietly};
 use super::{
     Action, BackingOut, Following, Goal, Outcome, Read, Snapshot, Source, Stage, back_out, schedule,
 };
-use crate::model::{Deployment, DeploymentStatus, Ending, Group, JobRef, Split, short};
+use crate::model::{
+    Deployment, DeploymentStatus, Ending, Group, GroupProgress, JobRef, Split, short,
+};
 
 /// How long an abort waits for Nomad before it goes by the canaries in Consul.
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -31,7 +33,13 @@ pub(super) fn next(turn: &mut Turn) -> Flow<Stage> {
     if !aborting {
         if let Some(schedule) = &turn.order.schedule {
             schedule::check(turn, job)?;
-            schedule.weigh(turn, job, Group::true_count);
+            let has_canaries = |group: &&Group| {
+                let progress = deployment.and_then(|own| own.groups.get(&group.name));
+                progress.is_some_and(GroupProgress::awaits_promotion)
+            };
+            for group in job.groups.iter().filter(has_canaries) {
+                schedule.weigh(turn, job, group, group.true_count());
+            }
         }
         return Ok(Following::start(
             turn,
@@ -84,7 +92,7 @@ fn require_meant(turn: &Turn, snapshot: &Snapshot, present: Option<&Deployment>)
 /// Taking traffic off needs only Consul, whose entries name the canaries' deployment.
 fn withdraw_without_nomad(turn: &mut Turn) -> Flow {
     turn.want([Source::Nomad, Source::Keys, Source::Routing]);
-    let limit = turn.memory.started + PATIENCE;
+    let limit = turn.started + PATIENCE;
     match &turn.facts.nomad {
         Read::Pending if turn.now < limit => return wait_quietly(Some(limit)),
         Read::Pending => {}

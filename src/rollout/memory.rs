@@ -3,15 +3,16 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 
-use super::{Action, Caveat, Draft, Event, Fault, Reply, Source};
+use super::{Action, Canary, Caveat, Draft, Event, Fault, Reply, Source};
 use crate::model::{Forecast, Job, Revision, Steer};
 
+#[derive(Default)]
 pub(super) struct Memory {
-    pub(super) started: Instant,
     /// Those not yet handed out in a plan.
     pub(super) events: Vec<Event>,
     pub(super) waiting_for: Option<String>,
     pub(super) following: Option<(u64, Option<String>)>,
+    pub(super) canaries: Vec<Canary>,
     caveats: Vec<Caveat>,
 
     pub(super) nomad_has_answered: bool,
@@ -40,7 +41,7 @@ pub(super) struct Memory {
     pub(super) stepped: Option<u64>,
     /// This run may have a session.
     pub(super) has_lease: bool,
-    /// This run has seen its own leased split in place.
+    /// As far as this run has seen, the stored share is its own and ends with its lease.
     pub(super) has_held_share: bool,
     pub(super) has_withdrawn: bool,
     /// Why Consul refuses to store a withdrawal.
@@ -50,38 +51,6 @@ pub(super) struct Memory {
 }
 
 impl Memory {
-    pub(super) fn new(started: Instant) -> Self {
-        Self {
-            started,
-            events: Vec::new(),
-            waiting_for: None,
-            following: None,
-            caveats: Vec::new(),
-            nomad_has_answered: false,
-            outages: BTreeSet::new(),
-            hindered_at: None,
-            action_fault: None,
-            checked: false,
-            forecasts: Vec::new(),
-            may_have_submitted: false,
-            submitted: None,
-            restored: None,
-            versions: None,
-            copies: BTreeMap::new(),
-            owners: None,
-            addresses: BTreeMap::new(),
-            examined: false,
-            paused_here: false,
-            cannot_note_pauses: false,
-            stepped: None,
-            has_lease: false,
-            has_held_share: false,
-            has_withdrawn: false,
-            cannot_withdraw: None,
-            reread_after: None,
-        }
-    }
-
     pub(super) fn tell(&mut self, event: Event) {
         if let Event::Caveat(caveat) = &event {
             if self.caveats.contains(caveat) {
@@ -111,6 +80,7 @@ impl Memory {
     pub(super) fn hear(&mut self, action: &Action, reply: Reply) -> Result<(), Fault> {
         let earlier_fault = self.action_fault.take();
         match (action, reply) {
+            (Action::EndLease, _) if !self.has_held_share => {}
             (Action::EndLease, reply) => {
                 let confirmed = matches!(reply, Reply::Done);
                 self.tell(Event::LeaseEnded { confirmed });

@@ -41,7 +41,7 @@ pub(crate) use event::{
     Canary, Caveat, Event, FailedTask, Failure, Outcome, Revert, Step, Unfinished, Verdict,
 };
 pub(crate) use facts::{
-    BLIND, Entries, Facts, Fault, Findings, Holder, Keys, Read, Routing, Snapshot, Source,
+    Agents, BLIND, Entries, Facts, Fault, Findings, Holder, Keys, Read, Routing, Snapshot, Source,
 };
 pub(crate) use find::no_such_job;
 use follow::Following;
@@ -63,6 +63,7 @@ pub(crate) struct Rollout {
     order: Order,
     stage: Stage,
     memory: Memory,
+    started: Instant,
 }
 
 enum Stage {
@@ -91,13 +92,14 @@ impl Rollout {
         Self {
             order,
             stage,
-            memory: Memory::new(now),
+            memory: Memory::default(),
+            started: now,
         }
     }
 
     /// Goes as far as `facts` allow. The last plan of a run is the one with [`Event::Ended`].
     pub(crate) fn next(&mut self, facts: &Facts, now: Instant) -> Plan {
-        let mut turn = Turn::new(&self.order, facts, &mut self.memory, now);
+        let mut turn = Turn::new(&self.order, facts, &mut self.memory, self.started, now);
         loop {
             let flow = match &mut self.stage {
                 Stage::Submitting(submission) => submit::next(&mut turn, submission),

@@ -76,15 +76,15 @@ pub(crate) enum Action {
 impl Action {
     /// The facts that must be read again before the next plan, whatever the reply.
     pub(crate) fn outdates(&self) -> &'static [Source] {
-        use Source::{Entries, Keys, Nomad, Routing};
+        use Source::{Agents, Entries, Keys, Nomad, Routing};
         match self {
             Self::Store { .. } | Self::EndLease => &[Keys, Routing],
             Self::NotePause(_) => &[Keys],
             Self::Submit(_) | Self::Restore { .. } | Self::Reread => &[Nomad],
             Self::Steer { .. } => &[Nomad, Routing],
             // These change nothing, but can take a while.
-            Self::Check | Self::Examine(..) => &[Nomad, Keys, Entries, Routing],
-            Self::Locate(_) => &[Nomad, Keys, Entries],
+            Self::Check | Self::Examine(..) => &[Nomad, Keys, Entries, Agents, Routing],
+            Self::Locate(_) => &[Nomad, Keys, Agents],
             Self::Forecast(_) | Self::ListVersions | Self::Compare { .. } | Self::FindOwners => &[],
         }
     }

@@ -28,6 +28,8 @@ pub(crate) struct Record {
     #[serde(skip)]
     pub(crate) paused: bool,
     #[serde(skip)]
+    pub(crate) stepped: bool,
+    #[serde(skip)]
     pub(crate) promoted: bool,
     #[serde(skip)]
     pub(crate) backed_out: bool,
@@ -49,6 +51,7 @@ impl Record {
             Event::Failures(failures) => self.failures = failures,
             Event::Steered { steer, .. } => self.paused = steer == Steer::Pause,
             Event::Promoted => self.promoted = true,
+            Event::Resuming(_) | Event::StepBegan(_) => self.stepped = true,
             Event::Step(step) => {
                 self.steps.pop_if(|last| last.verdict == Verdict::Running);
                 self.steps.push(step);

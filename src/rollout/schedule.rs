@@ -24,21 +24,19 @@ impl Schedule {
         self.shares.last().copied().unwrap_or_default()
     }
 
-    /// Warns of groups whose canaries are too few for the last step. `count` is a group's size.
-    pub(super) fn weigh(&self, turn: &mut Turn, job: &Job, count: impl Fn(&Group) -> u64) {
+    /// Warns if the canaries of `group`, which has `count` instances, are too few for the last step.
+    pub(super) fn weigh(&self, turn: &mut Turn, job: &Job, group: &Group, count: u64) {
         let share = self.last();
+        let instances = count as f64 * share.percent() / 100.0;
+        let times = instances / group.canaries as f64;
         // A system job's `canary` is a percentage.
-        for group in routed_groups(job).filter(|_| job.kind == JobKind::Service) {
-            let instances = count(group) as f64 * share.percent() / 100.0;
-            let times = instances / group.canaries as f64;
-            if times > HEADROOM {
-                turn.tell(Event::Caveat(Caveat::Overload {
-                    group: group.name.clone(),
-                    share,
-                    times: times.round() as u64,
-                    canaries: instances.ceil() as u64,
-                }));
-            }
+        if job.kind == JobKind::Service && can_take_a_share(group) && times > HEADROOM {
+            turn.tell(Event::Caveat(Caveat::Overload {
+                group: group.name.clone(),
+                share,
+                times: times.round() as u64,
+                canaries: instances.ceil() as u64,
+            }));
         }
     }
 }
@@ -56,7 +54,7 @@ pub(super) fn check(turn: &mut Turn, job: &Job) -> Flow {
                  step; remove it from the job",
             );
         }
-        if routed_groups(job).next().is_none() {
+        if !job.groups.iter().any(can_take_a_share) {
             return refuse(
                 "--steps needs a group with canaries and a service with perch = \"true\"",
             );
@@ -71,7 +69,6 @@ pub(super) fn check(turn: &mut Turn, job: &Job) -> Flow {
     }
 }
 
-fn routed_groups(job: &Job) -> impl Iterator<Item = &Group> {
-    let groups = job.groups.iter();
-    groups.filter(|group| group.canaries > 0 && group.perch_services().next().is_some())
+fn can_take_a_share(group: &Group) -> bool {
+    group.canaries > 0 && group.perch_services().next().is_some()
 }

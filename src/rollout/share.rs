@@ -58,6 +58,7 @@ impl Turn<'_> {
             && keys.holder != Holder::Lapsed
             && !keys.split.is_of_another(deployment)
         {
+            self.memory.has_held_share = false;
             return refuse(
                 "someone set the share by hand, which stops the steps; the deployment stays open",
             );

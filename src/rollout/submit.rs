@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use super::turn::{Flow, Turn, act, end, refuse, wait};
 use super::{
-    Action, Draft, Event, FIRST_CONTACT, Following, Outcome, Snapshot, Stage, Submission,
-    require_routing, schedule,
+    Action, Draft, Event, FIRST_CONTACT, Following, Outcome, Stage, Submission, require_routing,
+    schedule,
 };
 use crate::model::{DeploymentStatus, Ending, Forecast, Group, Job, JobKind, short};
 
@@ -31,7 +31,7 @@ pub(super) fn next(turn: &mut Turn, submission: &Submission) -> Flow<Stage> {
     let Some(live) = &snapshot.job else {
         return act(Action::Submit(Draft::default()));
     };
-    check_steps(turn, submission, snapshot, live)?;
+
     let deployment = snapshot.deployment_of(live);
     // A version that was submitted a moment ago has no deployment yet.
     if deployment.is_none() && snapshot.is_scheduling(live) && !submission.supersede {
@@ -79,6 +79,7 @@ pub(super) fn next(turn: &mut Turn, submission: &Submission) -> Flow<Stage> {
         _ => {}
     }
 
+    check_steps(turn, submission, live, forecast.as_ref())?;
     let draft = draft(surge(submission, forecast)?);
     if !draft.surge.is_empty() {
         require_room(turn, draft.clone())?;
@@ -91,22 +92,39 @@ fn unchanged(turn: &mut Turn, job: Job) -> Stage {
 }
 
 /// Canaries take their share of the routes that the running instances have.
-fn check_steps(turn: &mut Turn, submission: &Submission, snapshot: &Snapshot, live: &Job) -> Flow {
-    let Some(schedule) = &turn.order.schedule else {
+fn check_steps(
+    turn: &mut Turn,
+    submission: &Submission,
+    live: &Job,
+    forecast: Option<&Forecast>,
+) -> Flow {
+    let gets_canaries = |group: &&Group| {
+        group.canaries > 0
+            && forecast.is_none_or(|forecast| forecast.replaced.contains(&group.name))
+    };
+    let groups: Vec<_> = submission.job.groups.iter().filter(gets_canaries).collect();
+    let Some(schedule) = turn
+        .order
+        .schedule
+        .as_ref()
+        .filter(|_| !groups.is_empty() && !live.stopped)
+    else {
         return Ok(());
     };
-    schedule.weigh(turn, &submission.job, |group| {
+    for group in groups {
         let kept = live
             .group(&group.name)
             .filter(|_| submission.preserve_counts);
-        kept.map_or(group.count, Group::true_count)
-    });
-    if !snapshot.placements.iter().any(|placed| placed.is_live()) {
-        return Ok(());
+        schedule.weigh(
+            turn,
+            &submission.job,
+            group,
+            kept.map_or(group.count, Group::true_count),
+        );
     }
     let routing = turn.routing()?;
     if let Some(fault) = &routing.traefik_fault {
-        let limit = turn.memory.started + FIRST_CONTACT;
+        let limit = turn.started + FIRST_CONTACT;
         return match fault.transient && turn.now < limit {
             true => wait("Traefik's API", Some(limit)),
             false => refuse(format!("nothing was submitted: {}", fault.message)),

@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use super::{
-    Action, Canary, Event, FIRST_CONTACT, Facts, Fault, Keys, Memory, Order, Outcome, Plan, Read,
-    Routing, Snapshot, Source, Trial,
+    Action, Agents, Canary, Event, FIRST_CONTACT, Facts, Fault, Keys, Memory, Order, Outcome, Plan,
+    Read, Routing, Snapshot, Source, Trial,
 };
 use crate::model::{Deployment, Job, Placement};
 
@@ -50,6 +50,7 @@ pub(super) struct Turn<'a> {
     pub(super) order: &'a Order,
     pub(super) facts: &'a Facts,
     pub(super) memory: &'a mut Memory,
+    pub(super) started: Instant,
     pub(super) now: Instant,
     sources: BTreeSet<Source>,
 }
@@ -59,12 +60,14 @@ impl<'a> Turn<'a> {
         order: &'a Order,
         facts: &'a Facts,
         memory: &'a mut Memory,
+        started: Instant,
         now: Instant,
     ) -> Self {
         Self {
             order,
             facts,
             memory,
+            started,
             now,
             sources: BTreeSet::new(),
         }
@@ -156,7 +159,7 @@ impl<'a> Turn<'a> {
     pub(super) fn nomad(&mut self) -> Flow<&'a Snapshot> {
         if let Read::Failed(fault) = &self.facts.nomad
             && !self.memory.nomad_has_answered
-            && self.now >= self.memory.started + FIRST_CONTACT
+            && self.now >= self.started + FIRST_CONTACT
         {
             return refuse(&fault.message);
         }
@@ -172,6 +175,10 @@ impl<'a> Turn<'a> {
 
     pub(super) fn keys(&mut self) -> Flow<&'a Keys> {
         self.require(Source::Keys, &self.facts.keys)
+    }
+
+    pub(super) fn agents(&mut self) -> Flow<&'a Agents> {
+        self.require(Source::Agents, &self.facts.agents)
     }
 
     pub(super) fn routing(&mut self) -> Flow<&'a Routing> {
@@ -221,7 +228,8 @@ impl<'a> Turn<'a> {
             })
         };
         let canaries: Vec<_> = live().filter_map(canary).collect();
-        if !canaries.is_empty() {
+        if !canaries.is_empty() && canaries != self.memory.canaries {
+            self.memory.canaries.clone_from(&canaries);
             self.tell(Event::Canaries(canaries));
         }
         Ok(())

@@ -14,7 +14,7 @@ pub(in crate::release) fn post(job: &JobRef, event: &Event, record: &Record) -> 
         Event::Step(step) if matches!(step.verdict, Verdict::Pass | Verdict::Inconclusive) => {
             json!({ "event": "step", "step": step })
         }
-        Event::Ended(outcome) if record.lease_ended.is_some() => {
+        Event::Ended(outcome) if record.stepped => {
             let event = match (record.promoted, record.backed_out) {
                 (true, _) => "promotion",
                 (false, true) => "rollback",

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use crate::model::{Job, Placement, Presence, short};
 use crate::rollout::turn::{Flow, Turn, refuse, wait};
-use crate::rollout::{BLIND, Entries, Snapshot};
+use crate::rollout::{BLIND, Snapshot};
 
 /// For an agent that is being restarted.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -18,22 +18,22 @@ pub(super) struct RollCall {
 
 impl RollCall {
     /// Waits while a canary has no agent in sync, and ends the run if that lasts.
-    pub(super) fn take(
-        &mut self,
-        turn: &mut Turn,
-        job: &Job,
-        snapshot: &Snapshot,
-        entries: &Entries,
-    ) -> Flow {
+    pub(super) fn take(&mut self, turn: &mut Turn, job: &Job, snapshot: &Snapshot) -> Flow {
+        let canaries = canaries(job, snapshot);
+        if canaries.is_empty() {
+            return Ok(());
+        }
+        let agents = &turn.agents()?.all;
         let is_alone = |placed: &&Placement| {
-            let agent = Presence::serving(&entries.agents, &placed.node_id, &placed.id);
+            let agent = Presence::serving(agents, &placed.node_id, &placed.id);
             agent.is_none_or(|agent| agent.trouble.is_some())
         };
-        let Some(alone) = canaries(job, snapshot).into_iter().find(is_alone) else {
+        let Some(alone) = canaries.into_iter().find(is_alone) else {
             self.missed_since = None;
             return Ok(());
         };
-        if entries.is_blind_to(snapshot) && entries.agents.is_empty() {
+        let entries = turn.facts.entries.known();
+        if agents.is_empty() && entries.is_some_and(|entries| entries.is_blind_to(snapshot)) {
             return refuse(format!("nothing was promoted: {BLIND}"));
         }
         let node = &alone.node_name;
@@ -51,17 +51,11 @@ impl RollCall {
 
 /// A check that passes says only that its agent was alive one TTL ago. Once the run is older than
 /// that, it says that the agent has renewed it since the run began.
-pub(super) fn await_sign_of_life(
-    turn: &Turn,
-    job: &Job,
-    snapshot: &Snapshot,
-    entries: &Entries,
-) -> Flow {
-    match entries.read_at >= turn.memory.started + CHECK_LIFE || canaries(job, snapshot).is_empty()
-    {
-        true => Ok(()),
-        false => wait("a sign of life from the canaries' agents", None),
+pub(super) fn await_sign_of_life(turn: &mut Turn, job: &Job, snapshot: &Snapshot) -> Flow {
+    if canaries(job, snapshot).is_empty() || turn.agents()?.read_at >= turn.started + CHECK_LIFE {
+        return Ok(());
     }
+    wait("a sign of life from the canaries' agents", None)
 }
 
 /// Those that have a perch service.

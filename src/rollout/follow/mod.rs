@@ -9,6 +9,7 @@ mod progress;
 mod tests;
 
 use std::collections::BTreeMap;
+use std::time::Instant;
 
 use super::surge::ScalingBack;
 use super::turn::{Flow, Turn, act, end, wait, wait_quietly};
@@ -111,15 +112,15 @@ impl Following {
         let (deployment, steer) = match (need, deployment) {
             (Need::End(outcome), _) => return self.conclude(turn, snapshot, outcome),
             (Need::Wait(what, until), _) => {
-                self.await_agents(turn, snapshot, entries)?;
+                self.await_agents(turn, snapshot)?;
                 return self.wait(turn, what, until);
             }
             (Need::Promote, Some(deployment)) => {
                 self.await_keys(turn)?;
-                self.await_agents(turn, snapshot, entries)?;
+                self.await_agents(turn, snapshot)?;
                 turn.report_canaries(&snapshot.placements_of(job))?;
-                if let Some(entries) = entries {
-                    agents::await_sign_of_life(turn, job, snapshot, entries)?;
+                if self.follower.rules.catalog {
+                    agents::await_sign_of_life(turn, job, snapshot)?;
                 }
                 (deployment, Steer::Promote)
             }
@@ -163,18 +164,13 @@ impl Following {
     }
 
     /// Promoting a canary that no agent moves would stop the old instance for nothing.
-    fn await_agents(
-        &mut self,
-        turn: &mut Turn,
-        snapshot: &Snapshot,
-        entries: Option<&Entries>,
-    ) -> Flow {
+    fn await_agents(&mut self, turn: &mut Turn, snapshot: &Snapshot) -> Flow {
         let job = &self.follower.job;
         let deployment = snapshot.deployment_of(job);
         let is_by_hand = deployment.is_some_and(|own| own.is_in_canary() && !own.promotes_itself());
-        match entries.filter(|_| is_by_hand && turn.order.rules.promote) {
-            Some(entries) => self.roll_call.take(turn, job, snapshot, entries),
-            None => Ok(()),
+        match is_by_hand && turn.order.rules.promote && self.follower.rules.catalog {
+            true => self.roll_call.take(turn, job, snapshot),
+            false => Ok(()),
         }
     }
 
@@ -192,7 +188,7 @@ impl Following {
         noted.is_some_and(|noted| deployment.is_some_and(|own| own.id == *noted))
     }
 
-    fn wait<T>(&self, turn: &Turn, what: String, until: Option<std::time::Instant>) -> Flow<T> {
+    fn wait<T>(&self, turn: &Turn, what: String, until: Option<Instant>) -> Flow<T> {
         match (&turn.facts.entries, &turn.facts.keys) {
             _ if !self.follower.rules.catalog => wait(what, until),
             (Read::Failed(fault), _) => wait(format!("Consul ({})", fault.message), until),
@@ -248,7 +244,7 @@ impl Following {
         }
         if outcome.ending == Ending::Ready {
             self.await_keys(turn)?;
-            self.await_agents(turn, snapshot, turn.facts.entries.known())?;
+            self.await_agents(turn, snapshot)?;
         }
         turn.report_canaries(&snapshot.placements_of(job))?;
         match (outcome.ending, deployment.zip(turn.order.schedule.as_ref())) {

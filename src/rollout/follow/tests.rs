@@ -70,9 +70,8 @@ impl Scene {
     fn list<const N: usize>(&mut self, passing: [(EntryKey, bool); N]) {
         self.entries = Some(Entries {
             passing: passing.into(),
-            agents: Vec::new(),
+
             filtered: false,
-            read_at: self.now,
         });
     }
 

@@ -8,8 +8,8 @@ use super::cluster::{Cluster, Image, SECOND, job, share_of};
 use crate::judge::Finding;
 use crate::model::{EntryKey, Forecast, Job, Presence, Revision, Share};
 use crate::rollout::{
-    Action, Draft, Entries, Event, Facts, Fault, Findings, Holder, Keys, Order, Plan, Read, Record,
-    Reply, Rollout, Routing, ServiceRoutes, Source,
+    Action, Agents, Draft, Entries, Event, Facts, Fault, Findings, Holder, Keys, Order, Plan, Read,
+    Record, Reply, Rollout, Routing, ServiceRoutes, Source,
 };
 use crate::routing::RouterKind;
 
@@ -67,6 +67,7 @@ impl Process {
             Source::Nomad => self.facts.nomad = self.unless(nomad, || self.snapshot(cluster)),
             Source::Keys => self.facts.keys = self.unless(consul, || keys(cluster, self.session)),
             Source::Entries => self.facts.entries = self.unless(consul, || entries(cluster)),
+            Source::Agents => self.facts.agents = self.unless(consul, || agents(cluster)),
             Source::Routing => self.facts.routing = self.unless(consul, || self.routing(cluster)),
         }
     }
@@ -203,6 +204,7 @@ impl Process {
             Source::Nomad => self.facts.nomad = Read::Pending,
             Source::Keys => self.facts.keys = Read::Pending,
             Source::Entries => self.facts.entries = Read::Pending,
+            Source::Agents => self.facts.agents = Read::Pending,
             Source::Routing => self.facts.routing = Read::Pending,
         }
     }
@@ -296,6 +298,13 @@ fn entries(cluster: &Cluster) -> Entries {
         let (alloc, slot) = (alloc.clone(), SLOT.clone());
         (EntryKey { alloc, role, slot }, true)
     });
+    Entries {
+        passing: listed.collect(),
+        filtered: false,
+    }
+}
+
+fn agents(cluster: &Cluster) -> Agents {
     let is_missed = cluster.now >= cluster.agent_renewed + 5 * SECOND;
     let agent = Presence {
         node: "n".into(),
@@ -305,10 +314,8 @@ fn entries(cluster: &Cluster) -> Entries {
         prefixes: None,
         trouble: is_missed.then(|| "TTL expired".into()),
     };
-    Entries {
-        passing: listed.collect(),
-        agents: vec![agent],
-        filtered: false,
+    Agents {
+        all: vec![agent],
         read_at: cluster.now,
     }
 }

@@ -117,7 +117,7 @@ impl Promises {
                     !could
                         || deployment.promotes_itself()
                         || self.withdrawn.contains_key(id)
-                        || !nomad.present().is_some_and(|own| own.id == *id),
+                        || nomad.present().is_none_or(|own| own.id != *id),
                     "rule C: a deployment was failed before its traffic was taken off",
                 )
             }

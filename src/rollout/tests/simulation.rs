@@ -341,6 +341,7 @@ impl Simulation {
             Source::Nomad,
             Source::Keys,
             Source::Entries,
+            Source::Agents,
             Source::Routing,
         ] {
             if self.random.f32() < 0.8 {

@@ -27,7 +27,7 @@ fn an_unrouted_service_and_a_wrong_prometheus_are_found_before_submitting() {
 }
 
 #[test]
-fn health_alone_judges_a_group_without_routes_and_the_result_says_so() {
+fn health_alone_judges_a_group_without_routes_and_too_few_canaries_get_a_warning() {
     let stage = Stage::shared("worker-only");
     let job = stage
         .job()
@@ -40,7 +40,7 @@ fn health_alone_judges_a_group_without_routes_and_the_result_says_so() {
     stage.route().await_only("v1");
     let run = in_steps(
         &stage,
-        &job.env("VERSION", "v2"),
+        &job.clone().env("VERSION", "v2"),
         "100",
         &["--step-time", "1s"],
     )
@@ -53,11 +53,21 @@ fn health_alone_judges_a_group_without_routes_and_the_result_says_so() {
     let json = run.result("complete");
     assert_eq!(verdicts(&json), ["100 pass"]);
     let warnings = json["warnings"].to_string();
-    for warning in [
-        "health checks alone",
-        "set canary = 3",
-        "the steps move no traffic",
-    ] {
+    for warning in ["health checks alone", "the steps move no traffic"] {
         assert!(warnings.contains(warning), "{warnings}");
     }
+    assert!(!warnings.contains("times the load"));
+
+    let few = in_steps(
+        &stage,
+        &job.version("v2"),
+        "100",
+        &["--step-time", "1s", "--no-promote"],
+    )
+    .exits(0);
+    let (before, _) = few.stderr.split_once("submitted version").unwrap();
+    assert!(
+        before.contains("takes 3 times the load that an instance has now; set canary = 3"),
+        "{before}"
+    );
 }

@@ -34,7 +34,7 @@ pub(super) struct Memory {
     pub(super) addresses: BTreeMap<String, Option<String>>,
     pub(super) examined: bool,
 
-    /// Counts only where Consul refuses the note of a pause.
+    /// This run has paused the deployment, and has not seen it run since.
     pub(super) paused_here: bool,
     pub(super) cannot_note_pauses: bool,
     /// The version whose steps this run has begun.
@@ -66,6 +66,7 @@ impl Memory {
         match action {
             Action::Submit(_) => self.may_have_submitted = true,
             Action::Store { split, .. } => self.has_lease |= split.leased,
+            Action::Steer { steer, .. } => self.paused_here |= *steer == Steer::Pause,
             Action::EndLease => self.has_lease = false,
             Action::Examine(..) => self.examined = true,
             Action::Locate(placements) => {
@@ -108,7 +109,6 @@ impl Memory {
                 self.has_withdrawn |= split.withdrawn;
             }
             (Action::Steer { deployment, steer }, Reply::Done) => {
-                self.paused_here = *steer == Steer::Pause;
                 let (deployment, steer) = (deployment.clone(), *steer);
                 self.tell(Event::Steered { deployment, steer });
             }

@@ -54,7 +54,7 @@ impl Turn<'_> {
         let stored = keys.split.of(deployment).ok().flatten();
         if stored.is_some_and(|stored| stored.leased) {
             self.memory.has_held_share |= keys.holder == Holder::ThisRun;
-        } else if self.memory.has_held_share
+        } else if (self.memory.has_held_share || keys.holder == Holder::ThisRun)
             && keys.holder != Holder::Lapsed
             && !keys.split.is_of_another(deployment)
         {

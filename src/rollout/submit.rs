@@ -17,6 +17,7 @@ pub(super) fn next(turn: &mut Turn, submission: &Submission) -> Flow<Stage> {
     turn.memory.nomad_has_answered = true;
     match turn.memory.submitted.take() {
         Some((job, true)) => {
+            turn.follow(&job, None);
             turn.tell(Event::Submitted {
                 job: turn.order.job.clone(),
                 version: job.version,

@@ -152,5 +152,5 @@ fn two_runs_of_one_job_are_both_green() {
         run.finish().exits(0);
     }
     assert_true_count(&stage, 1);
-    assert_eq!(stage.nomad.get("job/surge-twice")["Version"], 2);
+    stage.await_exactly(1, 0);
 }

@@ -132,8 +132,8 @@ impl Follower {
             return Some(Outcome::bad(
                 Ending::Superseded,
                 format!(
-                    "Nomad no longer has version {} as it was submitted, so a snapshot has probably \
-                 been restored; see what runs now with `perch status`, and deploy again",
+                    "Nomad no longer has version {} as it was submitted, so a snapshot has \
+                     probably been restored; see what runs with `perch status`, and deploy again",
                     self.job.version
                 ),
             ));

@@ -4,6 +4,7 @@ mod agents;
 mod catalog;
 mod failures;
 mod follower;
+mod pause;
 mod progress;
 #[cfg(test)]
 mod tests;
@@ -17,9 +18,10 @@ use super::{
     Action, BackingOut, Caveat, Entries, Event, Keys, Outcome, Read, Rules, Snapshot, Source,
     Stage, Stepping,
 };
-use crate::model::{Deployment, DeploymentStatus, Ending, Job, Steer};
+use crate::model::{Deployment, Ending, Job, Steer};
 use agents::RollCall;
 use follower::{Follower, Need};
+use pause::PauseNote;
 
 pub(super) struct Following {
     follower: Follower,
@@ -28,9 +30,9 @@ pub(super) struct Following {
     /// How the run ends if the version is complete.
     success: Outcome,
     roll_call: RollCall,
+    pause_note: PauseNote,
     progress: BTreeMap<String, String>,
     told_promotion: bool,
-    told_pause: bool,
 }
 
 impl Following {
@@ -66,26 +68,18 @@ impl Following {
             has_steps_ahead,
             success,
             roll_call: RollCall::default(),
+            pause_note: PauseNote::default(),
             progress: BTreeMap::new(),
             told_promotion: false,
-            told_pause: false,
         }))
     }
 
     pub(super) fn next(&mut self, turn: &mut Turn) -> Flow<Stage> {
         let job = &self.follower.job.clone();
         let (entries, keys) = self.consul(turn);
-        if turn
-            .memory
-            .following
-            .as_ref()
-            .is_none_or(|(version, _)| *version != job.version)
-        {
-            turn.follow(job, None);
-        }
         let snapshot = turn.nomad()?;
         let deployment = snapshot.deployment_of(job);
-        let is_own_pause = self.is_own_pause(turn, keys, deployment);
+        let is_own_pause = deployment.is_some_and(|own| pause::is_own(turn, own));
         let need = self
             .follower
             .look(snapshot, entries, is_own_pause, turn.now);
@@ -95,18 +89,13 @@ impl Following {
             if keys.split.withdraws(&deployment.id) {
                 return Ok(BackingOut::join(turn, job, deployment, keys));
             }
-            turn.yield_to_person(keys, &deployment.id)?;
+            if self.follower.rules.promote {
+                turn.yield_to_person(keys, &deployment.id)?;
+            }
         }
-        let is_paused = deployment.is_some_and(|own| own.status == DeploymentStatus::Paused);
-        let is_noted = keys.is_some_and(|keys| keys.paused.is_some());
-        // The note must not outlive the pause, or a person's would be taken for it.
-        if is_noted
-            && is_own_pause
-            && !is_paused
-            && self.follower.is_listed()
-            && !turn.memory.cannot_note_pauses
-        {
-            return act(Action::NotePause(None));
+        if let Some(deployment) = deployment {
+            self.pause_note
+                .tend(turn, deployment, !self.follower.is_listed())?;
         }
 
         let (deployment, steer) = match (need, deployment) {
@@ -116,32 +105,30 @@ impl Following {
                 return self.wait(turn, what, until);
             }
             (Need::Promote, Some(deployment)) => {
-                self.await_keys(turn)?;
-                self.await_agents(turn, snapshot)?;
-                turn.report_canaries(&snapshot.placements_of(job))?;
-                if self.follower.rules.catalog {
-                    agents::await_sign_of_life(turn, job, snapshot)?;
-                }
+                self.prepare_promotion(turn, snapshot)?;
                 (deployment, Steer::Promote)
             }
             (Need::Pause(what), Some(deployment)) => {
                 self.await_keys(turn)?;
-                if !std::mem::replace(&mut self.told_pause, true) {
-                    turn.warn(format!("pausing the deployment to wait for {what}"));
-                }
-                if keys.is_some() && !is_own_pause && !turn.memory.cannot_note_pauses {
-                    return act(Action::NotePause(Some(deployment.id.clone())));
-                }
+                pause::write(turn, deployment)?;
+                turn.warn(format!("pausing the deployment to wait for {what}"));
                 (deployment, Steer::Pause)
             }
-            (Need::Resume, Some(deployment)) => {
-                self.told_pause = false;
-                (deployment, Steer::Resume)
-            }
+            (Need::Resume, Some(deployment)) => (deployment, Steer::Resume),
             (_, None) => return wait_quietly(None),
         };
         let deployment = deployment.id.clone();
         act(Action::Steer { deployment, steer })
+    }
+
+    fn prepare_promotion(&mut self, turn: &mut Turn, snapshot: &Snapshot) -> Flow {
+        self.await_keys(turn)?;
+        self.await_agents(turn, snapshot)?;
+        turn.report_canaries(&snapshot.placements_of(&self.follower.job))?;
+        match self.follower.rules.catalog {
+            true => agents::await_sign_of_life(turn, &self.follower.job, snapshot),
+            false => Ok(()),
+        }
     }
 
     /// What Consul has shown, if it is of any concern.
@@ -172,20 +159,6 @@ impl Following {
             true => self.roll_call.take(turn, job, snapshot),
             false => Ok(()),
         }
-    }
-
-    fn is_own_pause(
-        &self,
-        turn: &Turn,
-        keys: Option<&Keys>,
-        deployment: Option<&Deployment>,
-    ) -> bool {
-        let is_refused = matches!(&turn.facts.keys, Read::Failed(fault) if !fault.transient);
-        if is_refused || turn.memory.cannot_note_pauses {
-            return turn.memory.paused_here;
-        }
-        let noted = keys.and_then(|keys| keys.paused.as_ref());
-        noted.is_some_and(|noted| deployment.is_some_and(|own| own.id == *noted))
     }
 
     fn wait<T>(&self, turn: &Turn, what: String, until: Option<Instant>) -> Flow<T> {

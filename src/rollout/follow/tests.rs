@@ -2,8 +2,8 @@ use std::time::{Duration, Instant};
 
 use super::*;
 use crate::model::{
-    CheckSpec, ClientStatus, EntryKey, Evaluation, EvaluationState, Group, GroupProgress, Meta,
-    OnUpdate, Placement, Role, ServiceSpec, Shortfall, TaskState,
+    CheckSpec, ClientStatus, DeploymentStatus, EntryKey, Evaluation, EvaluationState, Group,
+    GroupProgress, Meta, OnUpdate, Placement, Role, ServiceSpec, Shortfall, TaskState,
 };
 
 const SECOND: Duration = Duration::from_secs(1);

@@ -30,6 +30,8 @@ pub(super) struct Process {
     pub(super) has_contact: bool,
     /// Since when it has had cause to take the traffic off this deployment.
     pub(super) must_cut: Option<(String, Instant)>,
+    /// When a person set the share that it held.
+    pub(super) overruled: Option<Instant>,
     facts: Facts,
     sabotage: Sabotage,
 }
@@ -44,6 +46,7 @@ impl Process {
             session: None,
             has_contact: false,
             must_cut: None,
+            overruled: None,
             facts: Facts::default(),
             sabotage,
         }

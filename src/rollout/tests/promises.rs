@@ -20,8 +20,8 @@ pub(super) struct Promises {
     /// When either was last down, or a reply lost.
     pub(super) consul_down: Instant,
     pub(super) nomad_down: Instant,
-    /// The deployment that a person has paused.
-    pub(super) persons_pause: Option<String>,
+    /// The deployment that a person has paused, and when.
+    pub(super) persons_pause: Option<(String, Instant)>,
     /// Nothing has happened but outages, kills and more runs of the same command.
     pub(super) is_undisturbed: bool,
 }
@@ -89,13 +89,28 @@ impl Promises {
                     "one at a time: a release was pushed aside",
                 );
             }
+            Action::Store { split, read } if split.leased && read.0 == cluster.consul.revision => {
+                promise(
+                    process.overruled.is_none(),
+                    "by hand: a run took back the share",
+                )?;
+                let is_paused = self.persons_pause.as_ref().is_some_and(|(paused, since)| {
+                    let is_still = nomad
+                        .deployment(paused)
+                        .is_some_and(|own| own.status == DeploymentStatus::Paused);
+                    *paused == split.deployment && is_still && cluster.now > *since + 3 * SECOND
+                });
+                return promise(!is_paused, "pause: the steps went on");
+            }
             Action::Steer { deployment, steer } => (nomad.deployment(deployment).unwrap(), steer),
             _ => return Ok(()),
         };
         let id = &deployment.id;
         match steer {
             Steer::Resume => promise(
-                self.persons_pause.as_ref() != Some(id),
+                self.persons_pause
+                    .as_ref()
+                    .is_none_or(|(paused, _)| paused != id),
                 "pause: a person's was lifted",
             ),
             Steer::Promote if deployment.is_in_canary() => {
@@ -106,8 +121,12 @@ impl Promises {
                     "steps: a harmful version was promoted",
                 )?;
                 // Nomad has no way to promote on a condition, so the last moment is a race.
-                let withdrawn = self.withdrawn.get(id);
-                let is_seen = withdrawn.is_some_and(|&at| cluster.now > at + 3 * SECOND);
+                let is_seen = |&at: &Instant| cluster.now > at + 3 * SECOND;
+                promise(
+                    !process.overruled.as_ref().is_some_and(is_seen),
+                    "by hand: a run promoted after its share was set to 0%",
+                )?;
+                let is_seen = self.withdrawn.get(id).is_some_and(is_seen);
                 promise(!is_seen, "undone: withdrawn canaries were promoted")
             }
             Steer::Fail if deployment.is_in_canary() => {

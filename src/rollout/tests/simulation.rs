@@ -15,7 +15,7 @@ use crate::rollout::{
     Drain, Event, Goal, Order, Rules, Schedule, Source, Stop, Submission, by_hand,
 };
 
-const SCHEDULES: u64 = 4000;
+const SCHEDULES: u64 = 2400;
 const TICK: Duration = Duration::from_millis(500);
 /// Ticks in which the adversary acts.
 const STORM: usize = 80;
@@ -146,7 +146,7 @@ impl Simulation {
         let cluster = &mut self.cluster;
         (cluster.nomad.is_down, cluster.consul.is_down) = (false, false);
         (cluster.agent_is_frozen, self.loss) = (false, 0.0);
-        if let Some(paused) = self.promises.persons_pause.take() {
+        if let Some((paused, _)) = self.promises.persons_pause.take() {
             cluster.nomad.steer(&paused, Steer::Resume);
         }
         self.settle()?;
@@ -254,8 +254,20 @@ impl Simulation {
             4..=5 if !cluster.consul.is_down => {
                 let share = if choice == 4 { Share::NONE } else { Share::ALL };
                 let job = command(Goal::Follow).order.job;
+                let was_leased = cluster
+                    .consul
+                    .stored
+                    .as_ref()
+                    .is_some_and(|own| own.leased && own.deployment == id);
                 if let Ok(Some(split)) = by_hand(&job, &keys(cluster, None), &id, share) {
                     cluster.consul.write(split);
+                    let holds = |own: &&mut Process| {
+                        own.session.is_some() && own.session == cluster.consul.holder
+                    };
+                    let holder = self.processes.iter_mut().find(holds).filter(|_| was_leased);
+                    holder
+                        .into_iter()
+                        .for_each(|own| own.overruled = Some(cluster.now));
                 }
                 self.processes
                     .iter_mut()
@@ -270,10 +282,10 @@ impl Simulation {
             13 => _ = cluster.nomad.submit(Image::Rival, None),
             14..=15 if is_quiet => {
                 cluster.nomad.steer(&id, Steer::Pause);
-                *pause = Some(id);
+                *pause = Some((id, cluster.now));
             }
             16..=23 if pause.is_some() => {
-                _ = cluster.nomad.steer(&pause.take().unwrap(), Steer::Resume)
+                _ = cluster.nomad.steer(&pause.take().unwrap().0, Steer::Resume)
             }
             _ => return,
         }

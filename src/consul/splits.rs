@@ -63,10 +63,12 @@ impl Consul {
 
     /// The deployment that perch has noted as paused by itself.
     pub(crate) async fn paused(&self, job: &JobRef) -> Result<Option<String>, Error> {
-        Ok(match self.key(&StoredSplit::pause_key(job)).await?.split {
-            StoredSplit::Valid(note) => Some(note.deployment),
-            _ => None,
-        })
+        Ok(
+            match self.key(&StoredSplit::note_key(job, "paused")).await?.split {
+                StoredSplit::Valid(note) => Some(note.deployment),
+                _ => None,
+            },
+        )
     }
 
     pub(crate) async fn note_pause(
@@ -74,7 +76,7 @@ impl Consul {
         job: &JobRef,
         deployment: Option<&str>,
     ) -> Result<(), Error> {
-        let key = StoredSplit::pause_key(job);
+        let key = StoredSplit::note_key(job, "paused");
         let request = match deployment {
             Some(id) => self
                 .http
@@ -87,6 +89,19 @@ impl Consul {
             .send()
             .await
             .map(drop)
+    }
+
+    /// Returns whether the caller is the first to mean to replace the job's version with `index`.
+    pub(crate) async fn claim(&self, job: &JobRef, index: u64) -> Result<bool, Error> {
+        let key = StoredSplit::note_key(job, "submitting");
+        let (before, claim) = (
+            self.key(&key).await?,
+            Split::new(&format!("after-{index}"), Share::NONE),
+        );
+        if before.split.of(&claim.deployment) == Ok(Some(&claim)) {
+            return Ok(false);
+        }
+        self.compare_and_set(&key, &claim, before.revision).await
     }
 
     async fn key(&self, key: &str) -> Result<SplitKey, Error> {
@@ -120,12 +135,17 @@ impl Consul {
         split: &Split,
         read: Revision,
     ) -> Result<bool, Error> {
-        let key = StoredSplit::key(job);
-        let request = self
-            .http
-            .put(&["kv", &key])
-            .query("cas", read.0)
-            .body(split);
+        self.compare_and_set(&StoredSplit::key(job), split, read)
+            .await
+    }
+
+    async fn compare_and_set(
+        &self,
+        key: &str,
+        split: &Split,
+        read: Revision,
+    ) -> Result<bool, Error> {
+        let request = self.http.put(&["kv", key]).query("cas", read.0).body(split);
         request.needs(format!("key:write on {key:?}")).json().await
     }
 }

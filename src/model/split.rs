@@ -131,10 +131,10 @@ impl StoredSplit {
         )
     }
 
-    /// Where perch notes that it has paused a deployment. A token that may set the job's share
-    /// may write it, and its value is a split, so that whoever lists the prefix can read it.
-    pub(crate) fn pause_key(job: &JobRef) -> String {
-        Self::key(job) + "/paused"
+    /// Where runs leave each other the note `name`. A token that may set the job's share may write
+    /// it, and its value is a split, so that whoever lists the prefix can read it.
+    pub(crate) fn note_key(job: &JobRef, name: &str) -> String {
+        format!("{}/{name}", Self::key(job))
     }
 
     pub(crate) fn parse(key: &str, value: &[u8]) -> Self {

@@ -1,8 +1,13 @@
 //! Carrying out a plan's action, once.
 
+use std::time::Duration;
+
 use super::lease::Lease;
 use super::{Runner, fault};
 use crate::rollout::{Action, Reply};
+
+/// For a claim, which a submission can do without.
+const PATIENCE: Duration = Duration::from_secs(2);
 
 impl Runner<'_> {
     pub(super) async fn perform(&self, action: &Action, lease: &Lease) -> Reply {
@@ -22,6 +27,9 @@ impl Runner<'_> {
                 Reply::Done
             }
             Action::Forecast(draft) => Reply::Forecast(nomad.plan(job, &self.body(draft)?).await?),
+            Action::Claim(index) => {
+                taken(tokio::time::timeout(PATIENCE, consul.claim(job, *index)).await??)
+            }
             Action::Submit(draft) => {
                 self.register(&self.body(draft)?, draft.live.as_ref())
                     .await?

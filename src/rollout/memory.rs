@@ -23,6 +23,7 @@ pub(super) struct Memory {
 
     pub(super) checked: bool,
     pub(super) forecasts: Vec<(Draft, Option<Forecast>)>,
+    pub(super) claim: Option<Claim>,
     pub(super) may_have_submitted: bool,
     /// The reply to the last submission, and whether that changed the job.
     pub(super) submitted: Option<(Job, bool)>,
@@ -48,6 +49,13 @@ pub(super) struct Memory {
     pub(super) cannot_withdraw: Option<String>,
     /// Another deployment's split, after which Nomad has been read again.
     pub(super) reread_after: Option<Revision>,
+}
+
+pub(super) struct Claim {
+    pub(super) index: u64,
+    /// Another run had made it first.
+    pub(super) is_lost: bool,
+    pub(super) waiting_since: Option<Instant>,
 }
 
 impl Memory {
@@ -81,6 +89,14 @@ impl Memory {
     pub(super) fn hear(&mut self, action: &Action, reply: Reply) -> Result<(), Fault> {
         let earlier_fault = self.action_fault.take();
         match (action, reply) {
+            (&Action::Claim(index), reply) => {
+                let is_lost = matches!(reply, Reply::Overtaken);
+                self.claim = Some(Claim {
+                    index,
+                    is_lost,
+                    waiting_since: None,
+                });
+            }
             (Action::EndLease, _) if !self.has_held_share => {}
             (Action::EndLease, reply) => {
                 let confirmed = matches!(reply, Reply::Done);

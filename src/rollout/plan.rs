@@ -37,6 +37,8 @@ pub(crate) enum Action {
     /// What `perch check` finds in the job to submit, and whether the sources of evidence answer.
     Check,
     Forecast(Draft),
+    /// Tells other runs that this one is about to replace the version with this index.
+    Claim(u64),
     Submit(Draft),
     /// Submits `version` again without its extra instances, if `live` is still the present one.
     Restore {
@@ -85,7 +87,11 @@ impl Action {
             // These change nothing, but can take a while.
             Self::Check | Self::Examine(..) => &[Nomad, Keys, Entries, Agents, Routing],
             Self::Locate(_) => &[Nomad, Keys, Agents],
-            Self::Forecast(_) | Self::ListVersions | Self::Compare { .. } | Self::FindOwners => &[],
+            Self::Forecast(_)
+            | Self::Claim(_)
+            | Self::ListVersions
+            | Self::Compare { .. }
+            | Self::FindOwners => &[],
         }
     }
 

@@ -1,14 +1,16 @@
 //! Handing a job to Nomad, unless it is there already or would push another release aside.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
-use super::turn::{Flow, Turn, act, end, refuse, wait};
+use super::turn::{Flow, Turn, act, end, refuse, wait, wait_quietly};
 use super::{
     Action, Draft, Event, FIRST_CONTACT, Following, Outcome, Stage, Submission, require_routing,
     schedule,
 };
 use crate::model::{DeploymentStatus, Ending, Forecast, Group, Job, JobKind, short};
 
+const CLAIM: Duration = Duration::from_secs(3);
 const NO_FORECAST: &str = "before 2.0.4, Nomad cannot plan a job for a workload identity";
 
 pub(super) fn next(turn: &mut Turn, submission: &Submission) -> Flow<Stage> {
@@ -30,7 +32,7 @@ pub(super) fn next(turn: &mut Turn, submission: &Submission) -> Flow<Stage> {
 
     let snapshot = turn.nomad()?;
     let Some(live) = &snapshot.job else {
-        return act(Action::Submit(Draft::default()));
+        return submit(turn, submission, Draft::default());
     };
 
     let deployment = snapshot.deployment_of(live);
@@ -84,6 +86,29 @@ pub(super) fn next(turn: &mut Turn, submission: &Submission) -> Flow<Stage> {
     let draft = draft(surge(submission, forecast)?);
     if !draft.surge.is_empty() {
         require_room(turn, draft.clone())?;
+    }
+    submit(turn, submission, draft)
+}
+
+/// Nomad can take two submissions that name the same index, if they come within milliseconds. So
+/// runs take turns by a claim in Consul, where there is one. It binds for a moment only, since its
+/// run may have died.
+fn submit<T>(turn: &mut Turn, submission: &Submission, draft: Draft) -> Flow<T> {
+    let index = draft.live.as_ref().map_or(0, |live| live.modify_index);
+    match turn
+        .memory
+        .claim
+        .as_mut()
+        .filter(|claim| claim.index == index)
+    {
+        None if submission.job.uses_perch() => return act(Action::Claim(index)),
+        Some(claim) if claim.is_lost => {
+            let until = *claim.waiting_since.get_or_insert(turn.now) + CLAIM;
+            if turn.now < until {
+                return wait_quietly(Some(until));
+            }
+        }
+        _ => {}
     }
     act(Action::Submit(draft))
 }

@@ -293,6 +293,7 @@ pub(super) struct Consul {
     pub(super) revision: u64,
     pub(super) holder: Option<u64>,
     pub(super) paused: Option<String>,
+    pub(super) claim: Option<u64>,
     /// When each runs out.
     pub(super) sessions: BTreeMap<u64, Instant>,
     /// By allocation: its role, and its deployment.

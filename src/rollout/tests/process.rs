@@ -107,7 +107,7 @@ impl Process {
             Action::Store { .. } if self.sabotage == Sabotage::StoreNeedsNomad => {
                 cluster.consul.is_down || cluster.nomad.is_down
             }
-            Action::Store { .. } | Action::EndLease | Action::NotePause(_) => {
+            Action::Store { .. } | Action::EndLease | Action::NotePause(_) | Action::Claim(_) => {
                 cluster.consul.is_down
             }
             Action::Reread | Action::Locate(_) | Action::Examine(..) => false,
@@ -151,6 +151,9 @@ impl Process {
             Action::Restore { version, live } => {
                 let image = nomad.image(*version);
                 submit(cluster, live, image, None)
+            }
+            Action::Claim(index) if consul.claim.replace(*index) == Some(*index) => {
+                Reply::Overtaken
             }
             Action::Compare { from, to } => Reply::AreSame(nomad.are_same(*from, *to)),
             Action::Steer { deployment, steer } if !nomad.steer(deployment, *steer) => {

@@ -6,7 +6,7 @@ use harness::sandbox::Signal;
 use harness::{containers, http, wait_for};
 use serde_json::json;
 
-use crate::run::Run;
+use crate::run::{Run, Running};
 use crate::stage::Stage;
 
 #[test]
@@ -136,4 +136,18 @@ fn a_canarys_address_is_the_registered_one() {
             format!("{address}:{}", entry["ServicePort"])
         );
     });
+}
+
+#[test]
+fn of_two_different_jobs_at_once_one_is_refused() {
+    let stage = Stage::shared("rivals");
+    stage.nomad.deploy(&stage.job());
+    let files = ["v2", "v3"].map(|version| stage.file(&stage.job().version(version)));
+    let runs = files.map(|file| stage.start(&["deploy", &file, "--timeout", "3m"]));
+    let mut runs = runs.map(Running::finish);
+    runs.sort_by_key(|run| run.code);
+    let [first, second] = runs;
+    first.exits(0).says("ready");
+    second.exits(1).warns("pass --supersede");
+    assert_eq!(stage.nomad.get("job/rivals")["Version"], 1);
 }

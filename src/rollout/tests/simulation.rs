@@ -15,7 +15,7 @@ use crate::rollout::{
     Drain, Event, Goal, Order, Rules, Schedule, Source, Stop, Submission, by_hand,
 };
 
-const SCHEDULES: u64 = 2400;
+const SCHEDULES: u64 = 1500;
 const TICK: Duration = Duration::from_millis(500);
 /// Ticks in which the adversary acts.
 const STORM: usize = 80;

@@ -18,7 +18,7 @@ use anyhow::{Context, anyhow, bail, ensure};
 use hcl_edit::structure::{Block, Body};
 use serde::Serialize;
 
-use crate::jobfile::{check_hcl, parse_json};
+use crate::model::file_limits::{check_hcl, parse_json};
 use crate::routing::Routers;
 pub(crate) use edit::Manual;
 use layout::{Layout, Splice};

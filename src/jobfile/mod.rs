@@ -1,6 +1,5 @@
 //! From a job file and its variables to the job that Nomad makes of them.
 
-mod limits;
 mod names;
 mod syntax;
 mod text;
@@ -14,8 +13,8 @@ use anyhow::{Context, anyhow, bail, ensure};
 use reqwest::StatusCode;
 use serde_json::Value;
 
+use crate::model::file_limits::{check_hcl, check_hcl_in_json, parse_json};
 use crate::nomad::{JobBody, Nomad};
-pub(crate) use limits::{check_hcl, parse_json};
 pub(crate) use syntax::parse_hcl;
 pub(crate) use text::TextFile;
 pub(crate) use variables::Inputs;
@@ -46,7 +45,7 @@ impl JobFile {
                     JobBody::new(names::fill_in(job)).with_context(unusable)?,
                 )));
             }
-            limits::check_hcl_in_json(&json)
+            check_hcl_in_json(&json)
                 .context("in one of its strings")
                 .with_context(unusable)?;
         } else {

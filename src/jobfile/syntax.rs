@@ -3,7 +3,7 @@
 use anyhow::anyhow;
 use hcl_edit::structure::Body;
 
-use super::check_hcl;
+use crate::model::file_limits::check_hcl;
 
 /// Unlike the parser's own message, the error does not quote the line.
 pub(crate) fn parse_hcl(text: &str) -> anyhow::Result<Body> {

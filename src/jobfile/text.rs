@@ -8,7 +8,7 @@ use std::path::Path;
 use anyhow::{Context, ensure};
 use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
 
-use super::limits::{MAX_BYTES, MAX_MIB};
+use crate::model::file_limits::{MAX_BYTES, MAX_MIB};
 
 pub(crate) struct TextFile {
     /// With its byte order mark and its own line ends.

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Instance, Role, ServiceSpec, Settings};
+use super::{Instance, Role, ServiceSpec, Settings, Surge};
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Job {
@@ -93,15 +93,6 @@ impl Group {
             .filter(|surge| surge.count + surge.extra == self.count);
         untouched.map_or(self.count, |surge| surge.count)
     }
-}
-
-/// A group's note of what `--surge` changed. It travels in the job, so it outlives the command.
-/// It is a stored format.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
-pub(crate) struct Surge {
-    pub(crate) count: u64,
-    pub(crate) extra: u64,
-    pub(crate) max_parallel: u64,
 }
 
 #[cfg(test)]

@@ -3,40 +3,41 @@
 mod allocation;
 mod deployment;
 mod ending;
-mod entry;
+pub(crate) mod file_limits;
 mod instance;
 mod job;
-mod keeper;
 mod name;
 mod placement;
-mod presence;
 mod scope;
 mod service;
 mod settings;
 mod share;
-mod split;
+mod stored;
 pub(crate) mod template;
 mod variables;
 
 pub(crate) use allocation::{AllocRef, Allocation, ClientStatus, JobRef, Node, Port};
 pub(crate) use deployment::{Deployment, DeploymentStatus, GroupProgress, Steer};
 pub(crate) use ending::Ending;
-pub(crate) use entry::{Check, EntryKey, Origin, Owner, Probe, Registration, Role, Tls, digest};
 pub(crate) use instance::{CheckState, Health, Instance, Weights};
-pub(crate) use job::{Group, Job, JobKind, Surge};
-pub(crate) use keeper::Keeper;
+pub(crate) use job::{Group, Job, JobKind};
 pub(crate) use name::ServiceName;
 pub(crate) use placement::{
     Evaluation, EvaluationState, Forecast, Placement, Shortfall, TaskState,
 };
-pub(crate) use presence::{Prefixes, Presence};
 pub(crate) use scope::{Grant, Scope};
 pub(crate) use service::{
     AddressMode, CheckSpec, Claim, Connect, OnUpdate, Provider, ServiceSpec, Source, SourceCheck,
 };
 pub(crate) use settings::{BadSetting, Header, Instances, Names, Settings};
 pub(crate) use share::Share;
-pub(crate) use split::{Candidacy, Revision, Split, StoredSplit};
+pub(crate) use stored::entry::{
+    Check, EntryKey, Origin, Owner, Probe, Registration, Role, Tls, digest,
+};
+pub(crate) use stored::keeper::Keeper;
+pub(crate) use stored::presence::{Prefixes, Presence};
+pub(crate) use stored::split::{Candidacy, Revision, Split, StoredSplit};
+pub(crate) use stored::surge::Surge;
 pub(crate) use variables::Variables;
 
 /// The first eight characters of one of Nomad's IDs, as its CLI shows them.

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use super::{Check, Instance, Probe, Registration, Scope};
+use crate::model::{Check, Instance, Probe, Registration, Scope};
 
 const TTL: Duration = Duration::from_secs(5);
 

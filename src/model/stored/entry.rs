@@ -8,7 +8,7 @@ use std::time::Duration;
 use serde::Serialize;
 use sha2::{Digest, Sha256};
 
-use super::{AllocRef, Health, Instance, Instances, JobRef, Meta, ServiceName, Weights};
+use crate::model::{AllocRef, Health, Instance, Instances, JobRef, Meta, ServiceName, Weights};
 
 const FORMAT: &str = "1";
 
@@ -46,7 +46,7 @@ pub(crate) struct Owner {
 }
 
 impl Owner {
-    pub(super) fn from_entry(id: &str, meta: &Meta) -> Option<Self> {
+    pub(in crate::model) fn from_entry(id: &str, meta: &Meta) -> Option<Self> {
         let get = |key: &str| meta.get(key).cloned();
         if !id.starts_with("perch-") || meta.get("perch-format")? != FORMAT {
             return None;

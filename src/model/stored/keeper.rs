@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Check, Instance, Probe, Registration, digest};
+use crate::model::{Check, Instance, Probe, Registration, digest};
 
 const TTL: Duration = Duration::from_secs(5);
 
@@ -46,7 +46,7 @@ impl Keeper {
     /// `None` also on a node that is lost, since its Traefik is lost with it.
     pub(crate) fn from_instance(instance: &Instance) -> Option<Self> {
         let alive = instance.check("serfHealth");
-        if alive.is_some_and(|check| check.health != super::Health::Passing) {
+        if alive.is_some_and(|check| check.health != crate::model::Health::Passing) {
             return None;
         }
         Some(Self {

@@ -6,8 +6,8 @@
 use anyhow::{bail, ensure};
 use serde_json::Value;
 
-pub(super) const MAX_MIB: usize = 8;
-pub(super) const MAX_BYTES: usize = MAX_MIB << 20;
+pub(crate) const MAX_MIB: usize = 8;
+pub(crate) const MAX_BYTES: usize = MAX_MIB << 20;
 const MAX_DEPTH: usize = 100;
 /// In one expression. A parser goes one level deeper for each.
 const MAX_OPERATORS: usize = 1000;
@@ -39,7 +39,7 @@ pub(crate) fn parse_json(text: &str) -> anyhow::Result<Value> {
 }
 
 /// In HCL's JSON syntax every string is a template, and a variable's `type` is an expression.
-pub(super) fn check_hcl_in_json(json: &Value) -> anyhow::Result<()> {
+pub(crate) fn check_hcl_in_json(json: &Value) -> anyhow::Result<()> {
     let template = |text| Scan::new(text, Kind::Template).run();
     match json {
         Value::String(text) => template(text),

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Header, JobRef, Meta, Share};
+use crate::model::{Header, JobRef, Meta, Share};
 
 const FORMAT: u64 = 1;
 

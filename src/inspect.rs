@@ -7,15 +7,15 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 
 use crate::agent::consider;
 use crate::consul::Survey;
-use crate::diagnose::{self, ConsulSide, JobStatus, NomadSide};
 use crate::http::{Error, Index, PARALLEL};
 use crate::model::{
     Allocation, Health, Instance, JobRef, Node, Presence, Provider, Scope, StoredSplit,
 };
 use crate::nomad::Nomad;
-use crate::reconcile::{Config, Fact, View};
+use crate::plan::diagnose::{self, ConsulSide, JobStatus, NomadSide};
+use crate::plan::reconcile::{Config, Fact, View};
+use crate::plan::routing::Routers;
 use crate::release::Traffic;
-use crate::routing::Routers;
 
 pub(crate) struct Inspector {
     pub(crate) nomad: Nomad,

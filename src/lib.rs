@@ -26,26 +26,19 @@
 //! `monitor` serves the health and metrics of the first two.
 //! `cli` has one file per command, and is the only module that prints.
 
-mod adopt;
 mod agent;
 mod cli;
 mod consul;
-mod diagnose;
 mod http;
 mod inspect;
 mod jobfile;
-mod judge;
 mod model;
 mod monitor;
 mod nomad;
+mod plan;
 mod prometheus;
-#[cfg(test)]
-mod properties;
-mod reconcile;
-mod rollout;
 
 mod release;
-mod routing;
 mod traefik;
 mod verify;
 mod watch;

@@ -5,7 +5,7 @@ use reqwest::StatusCode;
 use serde_json::Value;
 
 use crate::http::{Endpoint, Error, Http, PARALLEL, System};
-use crate::routing::traefik::{Object, Seen};
+use crate::plan::routing::traefik::{Object, Seen};
 
 const TRAEFIK: System = System {
     name: "Traefik",

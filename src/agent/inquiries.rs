@@ -11,7 +11,7 @@ use super::{Context, News};
 use crate::consul::Consul;
 use crate::http::{Error, Index};
 use crate::nomad::Nomad;
-use crate::reconcile::{Answer, Fact, Question};
+use crate::plan::reconcile::{Answer, Fact, Question};
 use crate::watch::{Backend, Backoff, Task, follow, insist};
 
 /// Short reads under way at once, for each of Nomad and Consul.

@@ -21,7 +21,7 @@ use crate::http::{Error, Index};
 use crate::model::{Allocation, Node, Scope};
 use crate::monitor::Monitor;
 use crate::nomad::Nomad;
-use crate::reconcile::{self, Answer, Config, Fact, Plan, Question, View};
+use crate::plan::reconcile::{self, Answer, Config, Fact, Plan, Question, View};
 use crate::watch::{Backend, Line, insist};
 use inquiries::Ticket;
 use state::State;

@@ -14,7 +14,7 @@ use super::writer::Writer;
 use super::{Context, News, presence};
 use crate::http::Error;
 use crate::model::AllocRef;
-use crate::reconcile::{self, Fact, Plan, Problem, Question, View, Wait};
+use crate::plan::reconcile::{self, Fact, Plan, Problem, Question, View, Wait};
 use crate::watch::{Backend, Line, Task};
 
 /// The catalog does not announce every change on the local agent, such as a check removed by hand.

@@ -48,7 +48,7 @@ fn by_source(alloc: &Allocation, service: &ServiceSpec) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::reconcile::tests::world::{World, service};
+    use crate::plan::reconcile::tests::world::{World, service};
 
     #[test]
     fn a_subscription_widens_until_it_fits_into_a_url() {

@@ -8,7 +8,7 @@ use tracing::{debug, info, warn};
 
 use crate::consul::Consul;
 use crate::http::Error;
-use crate::reconcile::{Action, Plan, Reason, Write};
+use crate::plan::reconcile::{Action, Plan, Reason, Write};
 use crate::watch::Backoff;
 
 /// After writing for this long, the rest of a plan is too old to act on without looking again.

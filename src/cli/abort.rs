@@ -6,8 +6,8 @@ use super::options::{DrainArgs, Target};
 use super::output::Report;
 use super::progress::Progress;
 use super::rollout::RolloutArgs;
+use crate::plan::rollout::Goal;
 use crate::release::Notice;
-use crate::rollout::Goal;
 
 /// Withdraw the canaries' routes, let their traffic drain, and fail the deployment
 #[derive(clap::Args)]

@@ -6,7 +6,7 @@ use super::options::{PrefixArgs, id};
 use super::output::{Report, say, warn};
 use crate::agent::Agent;
 use crate::model::{AllocRef, Grant, Scope};
-use crate::reconcile::{Action, Config, Plan, Wait, Write};
+use crate::plan::reconcile::{Action, Config, Plan, Wait, Write};
 
 /// Keep this node's canaries and promoted instances in Consul, under separate names
 ///

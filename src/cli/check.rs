@@ -8,8 +8,8 @@ use super::connection::NomadArgs;
 use super::jobfile::JobFileArgs;
 use super::options::{Format, TrafficArgs};
 use super::output::{Report, table, warn};
-use crate::diagnose::{Intent, ServedBy};
 use crate::model::{Ending, counted};
+use crate::plan::diagnose::{Intent, ServedBy};
 use crate::release::{self, Notice};
 
 /// Show what perch would register for a job, and what in it would drop traffic

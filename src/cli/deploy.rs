@@ -7,10 +7,10 @@ use super::output::Report;
 use super::progress::Progress;
 use super::rollout::RolloutArgs;
 use super::steps::StepArgs;
-use crate::diagnose::Intent;
 use crate::model::Ending;
+use crate::plan::diagnose::Intent;
+use crate::plan::rollout::{Goal, Submission};
 use crate::release::{Deployable, Notice};
-use crate::rollout::{Goal, Submission};
 
 /// Submit a job, and follow it until its canaries are ready or its rollout has ended
 #[derive(clap::Args)]

@@ -5,9 +5,9 @@ use std::time::Duration;
 use clap::builder::NonEmptyStringValueParser;
 
 use crate::model::{JobRef, Prefixes};
+use crate::plan::rollout::Drain;
+use crate::plan::routing::Routers;
 use crate::release::Traffic;
-use crate::rollout::Drain;
-use crate::routing::Routers;
 use crate::traefik::TraefikApi;
 
 #[derive(clap::Args)]

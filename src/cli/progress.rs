@@ -9,8 +9,8 @@ use indicatif::{ProgressBar, ProgressStyle};
 
 use super::output::{harmless, note, warn};
 use crate::model::{Share, Steer, short};
+use crate::plan::rollout::{Event, Step, Verdict};
 use crate::release::Notice;
-use crate::rollout::{Event, Step, Verdict};
 
 pub(super) struct Progress {
     live: Option<ProgressBar>,

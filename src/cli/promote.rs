@@ -7,8 +7,8 @@ use super::output::Report;
 use super::progress::Progress;
 use super::rollout::RolloutArgs;
 use super::steps::StepArgs;
+use crate::plan::rollout::Goal;
 use crate::release::Notice;
-use crate::rollout::Goal;
 
 /// Promote a job's canaries once they are ready, and follow to the end
 #[derive(clap::Args)]

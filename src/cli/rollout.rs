@@ -12,8 +12,8 @@ use super::options::{Format, TrafficArgs, duration};
 use super::output::{Report, note, table};
 use crate::model::{Ending, JobRef, short};
 use crate::nomad::Nomad;
+use crate::plan::rollout::{Drain, Goal, Order, Outcome, Record, Rules, Stop, Unfinished};
 use crate::release::{Runner, Steps, Tell};
-use crate::rollout::{Drain, Goal, Order, Outcome, Record, Rules, Stop, Unfinished};
 
 #[derive(clap::Args)]
 pub(super) struct RolloutArgs {

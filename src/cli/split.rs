@@ -9,9 +9,9 @@ use super::connection::NomadArgs;
 use super::options::{Format, Target, TrafficArgs, duration};
 use super::output::{Report, warn};
 use crate::model::{Ending, Share, short};
+use crate::plan::rollout::ServiceRoutes;
+use crate::plan::routing::{Intrusion, Route, RouterKind};
 use crate::release::{self, Change, Effect, SplitOrder};
-use crate::rollout::ServiceRoutes;
-use crate::routing::{Intrusion, Route, RouterKind};
 
 /// Set the share of requests that a job's canaries take
 ///

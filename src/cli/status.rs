@@ -10,10 +10,10 @@ use serde_json::json;
 use super::connection::NomadArgs;
 use super::options::{Format, Namespace, TrafficArgs};
 use super::output::{Report, clear_screen, say, stdout_is_closed, table, warn};
-use crate::diagnose::JobStatus;
 use crate::inspect::{Inspector, Subject};
 use crate::model::{Ending, JobRef, Share, short};
-use crate::routing::RouterKind;
+use crate::plan::diagnose::JobStatus;
+use crate::plan::routing::RouterKind;
 
 const REFRESH: Duration = Duration::from_secs(1);
 

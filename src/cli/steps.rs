@@ -8,11 +8,11 @@ use reqwest::header::HeaderValue;
 
 use super::options::{DrainArgs, duration};
 use super::output::table;
-use crate::judge::Timing;
 use crate::model::Share;
+use crate::plan::rollout::evidence::Timing;
+use crate::plan::rollout::{Order, Step};
 use crate::prometheus::Prometheus;
 use crate::release::{Analysis, Figures, Probe, Steps};
-use crate::rollout::{Order, Step};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Gradual rollout")]

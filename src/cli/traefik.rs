@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use super::connection::ConsulArgs;
 use super::daemon::DaemonArgs;
 use super::output::Report;
-use crate::routing::traefik::{self, Dialect, Traefik, Version};
+use crate::plan::routing::traefik::{self, Dialect, Traefik, Version};
 use crate::weighted::{self, Out};
 
 /// Keep the file from which Traefik splits traffic between promoted instances and canaries

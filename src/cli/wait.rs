@@ -6,8 +6,8 @@ use super::options::Target;
 use super::output::Report;
 use super::progress::Progress;
 use super::rollout::RolloutArgs;
+use crate::plan::rollout::Goal;
 use crate::release::Notice;
-use crate::rollout::Goal;
 
 /// Follow a job that something else submitted, as `deploy` would
 #[derive(clap::Args)]

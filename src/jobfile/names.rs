@@ -3,7 +3,7 @@
 
 use serde_json::Value;
 
-use crate::adopt::service_name;
+use crate::plan::adopt::service_name;
 
 pub(super) fn fill_in(mut job: Value) -> Value {
     let name = |of: &Value| of["Name"].as_str().unwrap_or_default().to_owned();

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::lease::Lease;
 use super::{Runner, fault};
-use crate::rollout::{Action, Reply};
+use crate::plan::rollout::{Action, Reply};
 
 /// For a claim, which a submission can do without.
 const PATIENCE: Duration = Duration::from_secs(2);

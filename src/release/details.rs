@@ -11,7 +11,7 @@ use crate::model::{
     host_port,
 };
 use crate::nomad::Nomad;
-use crate::rollout::{FailedTask, Failure};
+use crate::plan::rollout::{FailedTask, Failure};
 
 /// For Consul, without which some jobs are released.
 const PATIENCE: Duration = Duration::from_secs(2);

@@ -16,7 +16,7 @@ mod traffic;
 use std::time::{Duration, Instant};
 
 use crate::http;
-use crate::rollout::{Event, FIRST_CONTACT, Fault, Record};
+use crate::plan::rollout::{Event, FIRST_CONTACT, Fault, Record};
 use crate::watch::Backoff;
 pub(crate) use cleanup::cleanup;
 pub(crate) use review::review;

@@ -12,7 +12,7 @@ use super::{Observation, Runner, fault};
 use crate::consul::Survey;
 use crate::http::{Error, Index};
 use crate::model::Placement;
-use crate::rollout::{
+use crate::plan::rollout::{
     Action, Agents, BLIND, Entries, Facts, Fault, Keys, Plan, Read, Routing, Snapshot, Source,
 };
 use crate::watch::{Backend, Outages, Task, follow};

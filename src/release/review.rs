@@ -2,10 +2,10 @@
 
 use super::submit::validation;
 use super::{Tell, Traffic, first_contact};
-use crate::diagnose::{self, Intent, Review, Surroundings};
 use crate::http::Index;
 use crate::model::{Job, JobRef};
 use crate::nomad::{JobBody, Nomad};
+use crate::plan::diagnose::{self, Intent, Review, Surroundings};
 
 /// Asks Consul only about a job that uses perch.
 pub(crate) async fn review(

@@ -12,7 +12,7 @@ use super::steps::Trials;
 use super::{Deployable, Notice, Steps, Tell, Traffic};
 use crate::model::JobRef;
 use crate::nomad::Nomad;
-use crate::rollout::{Event, Facts, Order, Outcome, Record, Reply, Rollout, Stop};
+use crate::plan::rollout::{Event, Facts, Order, Outcome, Record, Reply, Rollout, Stop};
 
 /// Before acting again after an action that came to nothing.
 const RETRY: Duration = Duration::from_millis(300);

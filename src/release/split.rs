@@ -8,7 +8,7 @@ use super::{Traffic, details, fault};
 use crate::http::Index;
 use crate::model::{Deployment, JobRef, Placement, Share, short};
 use crate::nomad::Nomad;
-use crate::rollout::{self, ServiceRoutes};
+use crate::plan::rollout::{self, ServiceRoutes};
 
 /// How long taking traffic off waits for Nomad, which it can do without.
 const PATIENCE: Duration = Duration::from_secs(2);

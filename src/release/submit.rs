@@ -3,11 +3,11 @@
 use anyhow::{Context, bail, ensure};
 
 use super::{Notice, Runner, first_contact, review};
-use crate::diagnose::{Intent, Review};
 use crate::http::Index;
 use crate::model::{Job, JobKind, JobRef};
 use crate::nomad::{JobBody, Nomad};
-use crate::rollout::{BLIND, Draft, Reply};
+use crate::plan::diagnose::{Intent, Review};
+use crate::plan::rollout::{BLIND, Draft, Reply};
 
 /// A job from a file.
 pub(crate) struct Deployable {

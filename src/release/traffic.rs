@@ -7,8 +7,8 @@ use super::fault;
 use crate::consul::{Consul, Survey};
 use crate::http::{Error, Index};
 use crate::model::{Instance, JobRef, Placement, Prefixes, Role, Share, Split, StoredSplit};
-use crate::rollout::{Fault, Holder, Keys, Routing, ServiceRoutes};
-use crate::routing::{Catalog, Pool, Routers, Witness};
+use crate::plan::rollout::{Fault, Holder, Keys, Routing, ServiceRoutes};
+use crate::plan::routing::{Catalog, Pool, Routers, Witness};
 use crate::traefik::TraefikApi;
 
 /// For Traefik's API. The catalog tells something without it.

@@ -8,7 +8,7 @@ use tokio::time::Instant;
 
 use crate::consul::{Consul, Survey};
 use crate::http::Error;
-use crate::routing::{Catalog, Names, Pool};
+use crate::plan::routing::{Catalog, Names, Pool};
 use crate::watch::jittered;
 
 /// A change to an entry's meta alone shows neither in its checks nor in its name's tags.

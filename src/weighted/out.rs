@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
 
-use crate::routing::traefik::Document;
+use crate::plan::routing::traefik::Document;
 
 pub(crate) struct Out(PathBuf);
 

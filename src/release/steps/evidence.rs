@@ -10,9 +10,9 @@ use super::Steps;
 use super::analysis::Scene;
 use super::probe::Prober;
 use super::scrapes::Scrapes;
-use crate::judge::{AllocHealth, Comparison, Finding, HealthHistory, Sample};
 use crate::model::{Instance, Job, Placement, Role, Share, host_port};
-use crate::routing::{Catalog, Pool, Routers};
+use crate::plan::rollout::evidence::{AllocHealth, Comparison, Finding, HealthHistory, Sample};
+use crate::plan::routing::{Catalog, Pool, Routers};
 
 /// One line of a step's table.
 #[derive(Clone, Serialize)]

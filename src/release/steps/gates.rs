@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::analysis::{Command, Query, Scene, Webhook};
 use crate::http::{self, Cause, TlsOptions};
-use crate::judge::Finding;
+use crate::plan::rollout::evidence::Finding;
 use crate::prometheus::Prometheus;
 
 /// `EX_TEMPFAIL`: the gate is closed for now.

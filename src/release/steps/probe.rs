@@ -7,8 +7,8 @@ use futures_util::future::join_all;
 use reqwest::header::{HOST, HeaderMap, HeaderValue};
 
 use crate::http::TlsOptions;
-use crate::judge::Sample;
 use crate::model::{Instance, host_port};
+use crate::plan::rollout::evidence::Sample;
 use crate::verify::Target;
 
 const TIMEOUT: Duration = Duration::from_secs(5);

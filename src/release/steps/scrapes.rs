@@ -7,9 +7,9 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use crate::http::Error;
-use crate::judge::Sample;
+use crate::plan::rollout::evidence::Sample;
+use crate::plan::routing::Meters;
 use crate::prometheus::{Prometheus, Series, any_of};
-use crate::routing::Meters;
 
 const METRIC: &str = "traefik_service_request_duration_seconds_";
 /// Labels that tell series of one Traefik apart. The others tell which Traefik it is.

@@ -10,11 +10,11 @@ use tokio::sync::{Notify, watch};
 use super::Steps;
 use super::analysis::Scene;
 use super::evidence::{self, Evidence};
-use crate::judge::Finding;
 use crate::model::{JobRef, Share};
+use crate::plan::rollout::evidence::Finding;
+use crate::plan::rollout::{Fault, Findings, Trial};
 use crate::release::readers::Watches;
 use crate::release::{Notice, Runner};
-use crate::rollout::{Fault, Findings, Trial};
 
 const LOOK: Duration = Duration::from_secs(1);
 /// How often a closed gate is asked again.

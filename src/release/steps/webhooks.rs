@@ -4,8 +4,8 @@ use serde_json::{Value, json};
 
 use super::Steps;
 use crate::model::JobRef;
+use crate::plan::rollout::{Event, Record, Verdict};
 use crate::release::{Notice, Tell};
-use crate::rollout::{Event, Record, Verdict};
 
 /// The body to post for `event`, which `record` already holds. A run that has begun its steps
 /// closes with exactly one of `promotion`, `rollback` and `end`.

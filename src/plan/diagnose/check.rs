@@ -1,0 +1,241 @@
+//! What a job would register, and what in it would drop traffic.
+
+use std::collections::BTreeSet;
+
+use serde::Serialize;
+
+use super::hazards::{self, stable_name};
+use super::phase::{self, Findings, RouteRow, Wish};
+use super::rehearsal::{self, Entry, Rehearsal, rehearse};
+use crate::model::{
+    Group, Instances, Job, JobRef, Keeper, Prefixes, Presence, Provider, Role, Scope, ServiceSpec,
+    Settings,
+};
+use crate::plan::reconcile::Config;
+use crate::plan::routing::traefik::Flaw;
+use crate::plan::routing::{Catalog, Names, Pool, Routers, Witness};
+
+pub(crate) struct Surroundings {
+    /// The versions of the job that have live allocations.
+    pub(crate) running: Vec<Job>,
+    /// `None` when Consul was not asked.
+    pub(crate) agents: Option<Vec<Presence>>,
+    pub(crate) keepers: Vec<Keeper>,
+    pub(crate) names: Names,
+    /// What is under the names that the job's canaries would have.
+    pub(crate) canary_names: Catalog,
+    /// Those given as flags.
+    pub(crate) prefixes: Prefixes,
+}
+
+/// What the command is about to do with the job.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Intent {
+    /// `--surge` keeps instances up.
+    pub(crate) surge: bool,
+    pub(crate) steps: bool,
+}
+
+#[derive(Default, Serialize)]
+pub(crate) struct Review {
+    pub(crate) entries: Vec<Entry>,
+    /// Who would serve each route while there are canaries.
+    pub(crate) canary_phase: Vec<RouteRow>,
+    pub(crate) errors: BTreeSet<String>,
+    pub(crate) warnings: BTreeSet<String>,
+}
+
+pub(crate) fn review(
+    reference: &JobRef,
+    job: &Job,
+    around: &Surroundings,
+    intent: Intent,
+) -> Review {
+    let mut review = Review::default();
+    hazards::find(job, &around.running, intent.surge, &mut review);
+    let scopes = around
+        .agents
+        .iter()
+        .flatten()
+        .filter(|agent| agent.alloc.is_none())
+        .map(|agent| agent.scope.clone().unwrap_or_else(Scope::all));
+    let scope = scopes
+        .into_iter()
+        .find(|scope| scope.serves(&reference.namespace));
+    let needs_agents = job
+        .groups
+        .iter()
+        .any(|group| !group.has_sidecar && group.perch_services().next().is_some());
+    if scope.is_none() && around.agents.is_some() && needs_agents {
+        let cause = format!(
+            "no perch agent serves namespace {}, so nothing would reach Consul",
+            reference.namespace
+        );
+        review
+            .errors
+            .insert(cause + "; run the agents, with that --namespace");
+    }
+    // The agents do what their own flags say, whatever this command has been told.
+    let agents = around.agents.as_deref().unwrap_or_default();
+    let routers = Routers::learned(&around.prefixes, agents);
+    let config = Config {
+        scope: scope.unwrap_or_else(Scope::all),
+        routers: match agents.iter().any(|agent| agent.prefixes.is_some()) {
+            true => Routers::learned(&Prefixes::default(), agents),
+            false => routers.clone(),
+        },
+        only: None,
+    };
+    let witness = Witness {
+        names: around.names.clone(),
+        keepers: around.keepers.clone(),
+        canaries: BTreeSet::from([rehearsal::CANARY.to_owned()]),
+        traefik: None,
+    };
+
+    let rehearse = |group| {
+        rehearse(
+            reference,
+            group,
+            &config,
+            &around.names,
+            &around.canary_names,
+        )
+    };
+    let rehearsals: Vec<_> = job.groups.iter().map(rehearse).collect();
+    review.find_flaws(&rehearsals, &routers, &witness);
+    for (group, mut rehearsal) in job.groups.iter().zip(rehearsals) {
+        for service in &group.services {
+            let own = |found: &BTreeSet<(String, String)>| {
+                let own = found.iter().filter(|(name, _)| *name == service.name);
+                Vec::from_iter(own.map(|(_, cause)| cause.clone()))
+            };
+            let before = around
+                .running
+                .iter()
+                .filter_map(|old| old.group(&group.name));
+            let changes = before.flat_map(|old| changes(old, group, service, &routers, &witness));
+            let (refusals, remarks) = (own(&rehearsal.refusals), own(&rehearsal.remarks));
+            let mut found =
+                review.read_routes(group, service, &mut rehearsal, &routers, &witness, intent);
+            found.errors.extend(refusals.into_iter().chain(changes));
+            found.warnings.extend(remarks);
+            review.add(&service.name, found);
+        }
+        review.entries.extend(rehearsal.entries);
+    }
+    review
+}
+
+/// The names of the job's canaries, as far as they can be told without an allocation.
+pub(crate) fn canary_names(job: &Job) -> Vec<String> {
+    let services = job.groups.iter().flat_map(Group::perch_services);
+    services.filter_map(ServiceSpec::canary_name).collect()
+}
+
+impl Review {
+    fn add(&mut self, service: &str, Findings { errors, warnings }: Findings) {
+        let about = |cause: String| format!("service {service:?}: {cause}");
+        self.errors.extend(errors.into_iter().map(about));
+        self.warnings.extend(warnings.into_iter().map(about));
+    }
+
+    /// A router of one group may lead to a service of another.
+    fn find_flaws(&mut self, rehearsals: &[Rehearsal], routers: &Routers, witness: &Witness) {
+        let mut catalog = Catalog::new();
+        for (name, entries) in rehearsals.iter().flat_map(|own| own.catalog.clone()) {
+            catalog.entry(name).or_default().extend(entries);
+        }
+        let promoted = catalog.values().flatten();
+        for entry in promoted.filter(|entry| !entry.id.contains(rehearsal::CANARY)) {
+            let mut found = Findings::default();
+            for flaw in routers.flaws(entry, &catalog, witness) {
+                match flaw {
+                    Flaw::Certain(cause) => found.errors.push(cause),
+                    Flaw::Possible(cause) => found.warnings.push(cause),
+                }
+            }
+            let service = entry.owner().map_or(entry.name.clone(), |own| own.service);
+            self.add(&service, found);
+        }
+    }
+
+    /// Notes who serves the routes of `service`, and returns what is wrong with that.
+    fn read_routes(
+        &mut self,
+        group: &Group,
+        service: &ServiceSpec,
+        rehearsal: &mut Rehearsal,
+        routers: &Routers,
+        witness: &Witness,
+        intent: Intent,
+    ) -> Findings {
+        let is_own =
+            |entry: &&mut Entry| entry.slot == service.slot() && entry.role == Role::Stable;
+        let Some(entry) = rehearsal.entries.iter_mut().find(is_own) else {
+            return Findings::default();
+        };
+        let pools = Pool::all(&rehearsal.catalog);
+        let Some(pool) = pools.iter().find(|pool| pool.name == entry.name) else {
+            return Findings::default();
+        };
+        let mut reading = routers.read(pool, witness);
+        entry.routed_by = reading.routed_by();
+        if group.canaries == 0 {
+            return Findings::default();
+        }
+        if reading.remedy.is_some() {
+            // From the job's own text, in which variables still stand.
+            reading.remedy = routers
+                .canary_tags(&service.name, &service.tags, &service.canary_tags)
+                .or(reading.remedy);
+        }
+        self.canary_phase
+            .extend(phase::rows(&service.name, &reading));
+        let canaries = pool.canaries.as_ref();
+        let wish = Wish {
+            share: canaries.map(|own| own.candidacy.share).unwrap_or_default(),
+            steps: intent.steps,
+            mixing: Settings::instances_in(&service.meta) == Instances::All,
+        };
+        phase::findings(&reading, wish)
+    }
+}
+
+/// What goes wrong while instances of `old` and of `new` are registered together.
+fn changes(
+    old: &Group,
+    new: &Group,
+    service: &ServiceSpec,
+    routers: &Routers,
+    witness: &Witness,
+) -> Vec<String> {
+    let mut causes = Vec::new();
+    if new.canaries == 0 && old.count <= 1 && new.count <= 1 {
+        return causes;
+    }
+    for other in &old.services {
+        let one_pool = stable_name(service).is_some() && stable_name(other) == stable_name(service);
+        for (old_name, old_tags) in routed(other, routers) {
+            for (name, tags) in routed(service, routers) {
+                let (old, new) = ((&*old_name, &*old_tags), (&*name, &*tags));
+                causes.extend(match one_pool {
+                    true => routers.conflicts_within(old, new, witness),
+                    false => routers.conflicts(old, new),
+                });
+            }
+        }
+    }
+    causes
+}
+
+/// The names under which Traefik finds promoted instances, with their raw tags.
+fn routed(service: &ServiceSpec, routers: &Routers) -> Vec<(String, Vec<String>)> {
+    let own = stable_name(service).map(|name| {
+        let beside_source = service.provider == Provider::Consul && name != service.name;
+        (name, routers.copy(&service.tags, beside_source))
+    });
+    let native = (own.is_none() || service.provider == Provider::Consul)
+        .then(|| (service.name.clone(), service.tags.clone()));
+    own.into_iter().chain(native).collect()
+}

@@ -1,0 +1,254 @@
+//! Nomad's view of a job beside Consul's. Either may be missing.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::Serialize;
+
+use super::link::{self, Break};
+use crate::model::{
+    Allocation, Deployment, DeploymentStatus, Health, Instance, Instances, JobRef, Owner, Presence,
+    Role, Settings, Share, StoredSplit, host_port,
+};
+use crate::plan::reconcile::Absence;
+use crate::plan::routing::{Catalog, Pool, Route, RouterKind, Routers, Witness};
+
+#[derive(Default)]
+pub(crate) struct NomadSide {
+    pub(crate) deployment: Option<Deployment>,
+    /// The IDs of all its allocations, also of those that have ended.
+    pub(crate) placed: BTreeSet<String>,
+    pub(crate) allocations: Vec<Allocation>,
+    /// What the agents' own planner makes of them, by allocation and slot.
+    pub(crate) absences: BTreeMap<(String, String), Absence>,
+    pub(crate) warnings: Vec<String>,
+    /// The output of a failing check of Nomad's own, by allocation.
+    pub(crate) check_outputs: BTreeMap<String, String>,
+}
+
+#[derive(Default)]
+pub(crate) struct ConsulSide {
+    pub(crate) routers: Routers,
+    pub(crate) catalog: Catalog,
+    pub(crate) witness: Witness,
+    pub(crate) agents: Vec<Presence>,
+    pub(crate) split: StoredSplit,
+    pub(crate) filtered: bool,
+}
+
+#[derive(Serialize)]
+pub(crate) struct JobStatus {
+    pub(crate) job: String,
+    pub(crate) namespace: String,
+    pub(crate) deployment: Option<DeploymentRow>,
+    pub(crate) services: Vec<ServiceRow>,
+    pub(crate) instances: Vec<InstanceRow>,
+    pub(crate) warnings: Vec<String>,
+}
+
+#[derive(Serialize)]
+pub(crate) struct DeploymentRow {
+    pub(crate) id: String,
+    pub(crate) job_version: u64,
+    pub(crate) status: DeploymentStatus,
+    pub(crate) description: String,
+}
+
+#[derive(Serialize)]
+pub(crate) struct ServiceRow {
+    pub(crate) name: String,
+    /// `None` without canaries, or when the stored split is unreadable.
+    pub(crate) requested_share: Option<Share>,
+    /// The most that they get of any production route, in any way. `None` if that cannot be told.
+    pub(crate) effective_share: Option<Share>,
+    pub(crate) routed_by: Vec<RouterKind>,
+    /// Previews, and routes of their own.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) canary_routes: Vec<String>,
+}
+
+#[derive(Serialize)]
+pub(crate) struct InstanceRow {
+    pub(crate) alloc_id: String,
+    pub(crate) service: String,
+    pub(crate) role: Role,
+    pub(crate) version: u64,
+    pub(crate) node: String,
+    pub(crate) consul_name: Option<String>,
+    pub(crate) address: Option<String>,
+    pub(crate) health: Option<Health>,
+    /// Nomad has stopped it, and its entry is held or was left behind.
+    pub(crate) stopped: bool,
+    pub(crate) problem: Option<Break>,
+}
+
+pub(crate) fn status(
+    job: &JobRef,
+    nomad: Option<&NomadSide>,
+    consul: Option<&ConsulSide>,
+) -> JobStatus {
+    let all = consul
+        .into_iter()
+        .flat_map(|consul| consul.catalog.values().flatten());
+    let entries: Vec<_> = all
+        .filter_map(|entry| Some((entry, entry.owner().filter(|owner| owner.job == *job)?)))
+        .collect();
+    let mut instances: Vec<_> = entries
+        .iter()
+        .map(|(entry, owner)| listed(entry, owner, nomad))
+        .collect();
+    if let Some(nomad) = nomad {
+        instances.extend(unlisted(nomad, consul, &entries));
+    }
+    instances.sort_by_cached_key(|row| {
+        (
+            row.service.clone(),
+            row.role,
+            row.version,
+            row.node.clone(),
+            row.alloc_id.clone(),
+        )
+    });
+
+    let mut warnings = nomad
+        .map(|nomad| nomad.warnings.clone())
+        .unwrap_or_default();
+    warnings.retain(|warning| {
+        !instances
+            .iter()
+            .flat_map(|row| &row.problem)
+            .any(|shown| warning.ends_with(&shown.cause))
+    });
+    if let Some(ConsulSide {
+        split: StoredSplit::Unreadable(why),
+        ..
+    }) = consul
+    {
+        warnings.retain(|warning| !warning.ends_with(why));
+        warnings.push(why.clone());
+    }
+    let mut services = Vec::new();
+    if let Some(consul) = consul {
+        let own = |pool: &Pool| entries.iter().any(|(entry, _)| entry.name == pool.name);
+        let pools = Pool::all(&consul.catalog).into_iter().filter(own);
+        services.extend(pools.map(|pool| service(&pool, consul, &mut warnings)));
+    }
+    JobStatus {
+        job: job.id.clone(),
+        namespace: job.namespace.clone(),
+        deployment: nomad
+            .and_then(|nomad| nomad.deployment.as_ref())
+            .map(|deployment| DeploymentRow {
+                id: deployment.id.clone(),
+                job_version: deployment.job_version,
+                status: deployment.status,
+                description: deployment.description.clone(),
+            }),
+        services,
+        instances,
+        warnings,
+    }
+}
+
+fn service(pool: &Pool, consul: &ConsulSide, warnings: &mut Vec<String>) -> ServiceRow {
+    let ConsulSide {
+        routers,
+        witness,
+        split,
+        ..
+    } = consul;
+    let reading = routers.read(pool, witness);
+    let canaries = pool.canaries.as_ref();
+    let requested = canaries.and_then(|canaries| split.share_of(&canaries.candidacy).ok());
+
+    let mixes = pool.promoted[0].owner.instances == Instances::All;
+    let intrusion = reading.intrusion().filter(|_| !mixes).map(|(_, why)| why);
+    let unmet = reading
+        .routes
+        .iter()
+        .filter(|_| requested > Some(Share::NONE));
+    let own = intrusion
+        .into_iter()
+        .chain(unmet.filter_map(Route::why_unsplit));
+    let own = own.map(|warning| format!("{}: {warning}", pool.name));
+    for warning in own.chain(reading.doubts.iter().cloned()) {
+        if !warnings.contains(&warning) {
+            warnings.push(warning);
+        }
+    }
+    let side_routes = reading.side_routes.iter();
+    ServiceRow {
+        name: pool.name.to_owned(),
+        requested_share: requested,
+        effective_share: routers.share(pool, split, witness),
+        routed_by: reading.routed_by(),
+        canary_routes: side_routes
+            .map(|(router, rule)| format!("{router} {rule}"))
+            .collect(),
+    }
+}
+
+fn listed(entry: &Instance, owner: &Owner, nomad: Option<&NomadSide>) -> InstanceRow {
+    let alloc = nomad.and_then(|nomad| {
+        nomad
+            .allocations
+            .iter()
+            .find(|alloc| alloc.id == owner.alloc)
+    });
+    InstanceRow {
+        alloc_id: owner.alloc.clone(),
+        service: owner.service.clone(),
+        role: owner.role,
+        version: owner.version,
+        node: alloc.map_or(&entry.node, |alloc| &alloc.node_name).clone(),
+        consul_name: Some(entry.name.clone()),
+        address: Some(host_port(&entry.address, entry.port)),
+        health: Some(entry.health()),
+        stopped: nomad.is_some() && !alloc.is_some_and(Allocation::is_live),
+        problem: link::failing(
+            entry,
+            nomad.and_then(|nomad| nomad.check_outputs.get(&owner.alloc)),
+        ),
+    }
+}
+
+/// The services of live allocations that have no entry for their present role. One that is not
+/// opted in is of interest only when none is.
+fn unlisted(
+    nomad: &NomadSide,
+    consul: Option<&ConsulSide>,
+    entries: &[(&Instance, Owner)],
+) -> Vec<InstanceRow> {
+    let mut rows = Vec::new();
+    for alloc in nomad.allocations.iter().filter(|alloc| alloc.is_live()) {
+        let any_opted_in = alloc
+            .services
+            .iter()
+            .any(|service| Settings::opted_in(&service.meta));
+        for service in alloc
+            .services
+            .iter()
+            .filter(|service| Settings::opted_in(&service.meta) == any_opted_in)
+        {
+            let is_own = |owner: &Owner| {
+                owner.alloc == alloc.id
+                    && owner.slot == service.slot()
+                    && owner.role == alloc.role()
+            };
+            if !entries.iter().any(|(_, owner)| is_own(owner)) {
+                rows.push(InstanceRow {
+                    alloc_id: alloc.id.clone(),
+                    service: service.name.clone(),
+                    role: alloc.role(),
+                    version: alloc.job_version,
+                    node: alloc.node_name.clone(),
+                    consul_name: None,
+                    address: None,
+                    health: None,
+                    stopped: false,
+                    problem: consul.and_then(|consul| link::missing(alloc, service, nomad, consul)),
+                });
+            }
+        }
+    }
+    rows
+}

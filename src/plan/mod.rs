@@ -1,0 +1,10 @@
+//! The decisions. Nothing here does I/O, and whatever needs the time is given it.
+
+pub(crate) mod adopt;
+pub(crate) mod diagnose;
+pub(crate) mod reconcile;
+pub(crate) mod rollout;
+pub(crate) mod routing;
+
+#[cfg(test)]
+mod properties;

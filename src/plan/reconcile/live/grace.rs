@@ -1,0 +1,96 @@
+//! The canary entry of a promoted instance. It keeps its name for a while, but not its share.
+
+use super::{carried, retire_old_probes};
+use crate::model::{Health, Registration, template};
+use crate::plan::reconcile::handoff::OVERLAP;
+use crate::plan::reconcile::pass::Pass;
+use crate::plan::reconcile::registration::Subject;
+use crate::plan::reconcile::view::Mark;
+use crate::plan::reconcile::{Action, Entry, Fact, Reason, Write, source};
+
+impl Pass<'_> {
+    /// `stable` is the instance's new entry, which the local agent has already.
+    pub(super) fn grant_grace(
+        &mut self,
+        subject: &Subject,
+        entry: &Entry,
+        stable: Option<&Registration>,
+    ) {
+        let (alloc, slot) = (subject.vars.alloc, || subject.owner.slot.clone());
+        let end = self.mark(alloc, Mark::Promoted(slot()), self.now) + subject.settings.grace;
+        let why = "kept for perch_grace after promotion";
+        self.keep_until(entry, end, why, Reason::GraceOver);
+
+        let tags = self.without_share(subject, entry);
+        let Some(stable) = stable.filter(|_| self.now < end && tags != entry.instance.tags) else {
+            return;
+        };
+        if !self.has_arrived(subject, stable, entry.instance.health()) {
+            return;
+        }
+        let due = self.mark(alloc, Mark::Arrived(slot()), self.now) + OVERLAP;
+        if self.now < due {
+            return self.wake_at(due);
+        }
+        self.retag(entry, tags, stable);
+    }
+
+    fn without_share(&self, subject: &Subject, Entry { instance, .. }: &Entry) -> Vec<String> {
+        let routers = &self.config.routers;
+        let mut tags = instance.tags.clone();
+        if instance.candidacy().is_some() {
+            let routed = subject.source_is_routed(&instance.name);
+            let declared = routers.copy(&subject.vars.service.canary_tags, routed);
+            let mut own = tags.clone();
+            own.retain(|tag| declared.iter().any(|raw| template::matches(raw, tag)));
+            routers.shut(&instance.name, &own, &mut tags);
+        }
+        tags
+    }
+
+    /// Whether the catalog has the instance on production's routes, and no worse than `health`.
+    /// Until then the share may be the only way to any instance.
+    fn has_arrived(&mut self, subject: &Subject, stable: &Registration, health: Health) -> bool {
+        let mut listed = |name: &str, id: &str| match self.peers(name) {
+            Fact::Known(peers) => peers
+                .iter()
+                .find(|peer| peer.id == id && peer.health() <= health),
+            Fact::Unknown => None,
+        };
+        listed(&stable.name, &stable.id).is_some()
+            && (!subject.source_is_routed(&stable.name)
+                || listed(&subject.source.name, &subject.source.id).is_some_and(|nomads| {
+                    source::carries(&nomads.as_source(), &subject.vars.service.tags)
+                }))
+    }
+
+    /// Consul does not hand check definitions back, so they are taken from `stable`.
+    fn retag(&mut self, entry: &Entry, tags: Vec<String>, stable: &Registration) {
+        let Entry { instance, owner } = entry;
+        let mut wanted = Registration {
+            id: instance.id.clone(),
+            name: instance.name.clone(),
+            tags,
+            meta: instance.meta.clone(),
+            ..stable.clone()
+        };
+        for key in [Registration::CHECKS_KEY, Registration::UNPROBED_KEY] {
+            wanted.meta.remove(key);
+            let value = stable.meta.get(key).cloned();
+            wanted.meta.extend(value.map(|value| (key.into(), value)));
+        }
+        wanted.sign(self.view.credential.as_deref());
+        for (position, check) in wanted.checks.iter_mut().enumerate() {
+            check.initial = carried(entry, position, true).unwrap_or(Health::Critical);
+        }
+        retire_old_probes(&mut wanted, instance);
+        self.act(Action {
+            entry_id: wanted.id.clone(),
+            name: wanted.name.clone(),
+            owner: owner.clone(),
+            write: Write::Register(Box::new(wanted)),
+            held_since: None,
+            reason: Reason::ShareOver,
+        });
+    }
+}

@@ -1,0 +1,139 @@
+//! What a canary's entry carries to take its share of production's routes.
+
+use std::time::Duration;
+
+use super::pass::Pass;
+use super::registration::Subject;
+use super::view::Mark;
+use super::{Answer, Fact, Question};
+use crate::model::{Candidacy, Check, Instance, Provider, ServiceName, Share};
+use crate::plan::routing::{Applicant, Catalog, Pool};
+
+impl Pass<'_> {
+    /// The canary's `own` tags, and those that give it its part of the share.
+    pub(super) fn tags_with_share(
+        &mut self,
+        subject: &Subject,
+        name: &ServiceName,
+        candidacy: &Candidacy,
+        own: Vec<String>,
+        checks: &[Check],
+    ) -> Fact<Vec<String>> {
+        let Subject { vars, owner, .. } = subject;
+        let routers = &self.config.routers;
+        let split = self.ask(Question::Split(owner.job.clone()));
+        let (Fact::Known(Answer::Split(split)), Fact::Known(catalog), Fact::Known(canaries)) = (
+            split,
+            self.production(subject, candidacy),
+            self.peers(name.as_str()),
+        ) else {
+            return Fact::Unknown;
+        };
+        let present = self.local.get(owner.entry_id(name).as_str());
+        let present = present.map(|entry| entry.tags.clone());
+        let share = match split.share_of(candidacy) {
+            Ok(share) => share,
+            Err(why) => {
+                self.report(*vars, why.to_owned());
+                return Fact::Known(present.unwrap_or(own));
+            }
+        };
+        self.plan
+            .shares
+            .insert(candidacy.stable_name.clone(), share);
+
+        // A promotion can remove what the canary replaces before its own agent has heard of it.
+        let pool = Pool::replaced_by(owner, &catalog, &candidacy.stable_name).filter(|pool| {
+            !subject.source_is_routed(&candidacy.stable_name)
+                || pool.promoted.iter().any(|member| member.source.is_some())
+                || present.is_none()
+        });
+        let mut tags = own.clone();
+        match (pool, &present) {
+            (Some(pool), _) => {
+                let applicant = Applicant {
+                    name: name.as_str(),
+                    port: subject.source.port,
+                    deployment: &candidacy.deployment,
+                    next_tags: &self.routes_once_promoted(subject, &candidacy.stable_name),
+                    share,
+                    shut: share == Share::NONE && split.of(&candidacy.deployment) != Ok(None),
+                    passing: 1 + passing_others(canaries, candidacy, &owner.alloc),
+                };
+                routers.equip(&applicant, &pool, &mut tags);
+            }
+            (None, Some(present)) => {
+                tags.clone_from(present);
+                if share == Share::NONE {
+                    routers.shut(name.as_str(), &own, &mut tags);
+                }
+            }
+            (None, None) => {}
+        }
+
+        let interval = checks.iter().map(|check| check.interval).max();
+        Fact::Known(match present {
+            Some(present)
+                if share != Share::NONE
+                    && routers.sanitize(tags.clone()).tags != present
+                    && !self.may_reweight(subject, interval.unwrap_or_default()) =>
+            {
+                present
+            }
+            _ => tags,
+        })
+    }
+
+    /// The promoted instances' entries, and Nomad's own for them.
+    fn production(&mut self, subject: &Subject, candidacy: &Candidacy) -> Fact<Catalog> {
+        let Fact::Known(promoted) = self.peers(&candidacy.stable_name) else {
+            return Fact::Unknown;
+        };
+        let mut catalog = Catalog::from([(candidacy.stable_name.clone(), promoted.to_vec())]);
+        if subject.vars.service.provider == Provider::Consul {
+            let sources = Pool::source_names(promoted).into_iter();
+            let sources = Vec::from_iter(sources.map(|name| (self.peers(&name), name)));
+            for (peers, name) in sources {
+                let Fact::Known(peers) = peers else {
+                    return Fact::Unknown;
+                };
+                catalog.entry(name).or_insert(peers.to_vec());
+            }
+        }
+        Fact::Known(catalog)
+    }
+
+    /// Each write restarts the checks, whose first probe then comes at any time within `interval`.
+    /// Changes go through at once for that long, and then wait until the checks have had their
+    /// turn.
+    fn may_reweight(&mut self, subject: &Subject, interval: Duration) -> bool {
+        let (alloc, slot) = (subject.vars.alloc, &subject.owner.slot);
+        let quiet_at = self
+            .marked(alloc, Mark::Reweighted(slot.clone()))
+            .map(|last| last + interval);
+        match (quiet_at, self.marked(alloc, Mark::Probed(slot.clone()))) {
+            (Some(quiet_at), Some(probed)) if self.now < quiet_at => {
+                if self.now >= probed + interval {
+                    self.wake_at(quiet_at);
+                    return false;
+                }
+            }
+            _ => self.remark(alloc, Mark::Probed(slot.clone())),
+        }
+        self.remark(alloc, Mark::Reweighted(slot.clone()));
+        true
+    }
+}
+
+/// A canary counts itself whatever its health, so that its own flapping rewrites nothing.
+fn passing_others(canaries: &[Instance], own: &Candidacy, alloc: &str) -> usize {
+    let is_fellow = |other: &&Instance| {
+        let same = |theirs: Candidacy| {
+            theirs.deployment == own.deployment && theirs.stable_name == own.stable_name
+        };
+        other.is_passing()
+            && other.candidacy().is_some_and(same)
+            && other.owner().is_some_and(|other| other.alloc != alloc)
+    };
+    canaries.iter().filter(is_fellow).count()
+}

@@ -1,0 +1,137 @@
+//! The stopped instance's side.
+
+use std::time::Duration;
+
+use super::world::*;
+use crate::model::{ClientStatus, DeploymentStatus, Health};
+use crate::plan::reconcile::{Question, Reason};
+
+fn promoted() -> (World, Agent, Agent) {
+    let (mut world, a, b) = canary_release(&service("web"));
+    world.promote(&["new"]);
+    world.stop("old");
+    world.get("old").sources.clear();
+    (world, a, b)
+}
+
+/// Lets the agent see the state, and then wait out the overlap.
+fn is_held(world: &mut World, agent: &mut Agent) -> bool {
+    agent.settle(world);
+    world.now += SECOND;
+    agent.settle(world);
+    world.entries().contains(&"web/old".into())
+}
+
+#[test]
+fn the_old_instance_is_held_unchanged_until_its_successor_passes() {
+    let (mut world, mut a, mut b) = promoted();
+    assert!(is_held(&mut world, &mut a));
+    assert_eq!(a.done.len(), 1);
+
+    b.settle(&mut world);
+    assert!(!is_held(&mut world, &mut a));
+    assert_eq!(a.last_reason(), Reason::HandedOff);
+}
+
+#[test]
+fn a_withdrawal_that_arrives_before_the_stop_does_not_skip_the_hold() {
+    let (mut world, mut a, _) = promoted();
+    a.settle_without_listing(&mut world);
+    assert_eq!(world.entries(), ["web-canary/new", "web/old"]);
+}
+
+#[test]
+fn the_hold_ends_at_half_the_shutdown_delay_even_across_a_restart() {
+    let (mut world, mut a, _) = promoted();
+    let limit = world.now + 10 * SECOND;
+    assert_eq!(a.settle(&mut world).deadline, Some(limit));
+
+    world.now += 9 * SECOND;
+    let mut a = Agent::on("a");
+    assert_eq!(a.settle(&mut world).deadline, Some(limit));
+    world.now = limit;
+    a.settle(&mut world);
+    assert_eq!(a.last_reason(), Reason::HoldExpired);
+}
+
+#[test]
+fn a_critical_successor_relieves_nobody() {
+    let (mut world, mut a, mut b) = promoted();
+    world.get("new").health = Health::Critical;
+    world.probe();
+    b.settle(&mut world);
+    assert!(is_held(&mut world, &mut a));
+}
+
+#[test]
+fn one_of_two_promoted_canaries_is_not_enough() {
+    let (mut world, mut a, mut b) = canary_release(&service("web"));
+    world.place("late", "c", 1, true, service("web"));
+    world.promote(&["new", "late"]);
+    world.stop("old");
+    b.settle(&mut world);
+    assert!(is_held(&mut world, &mut a));
+    Agent::on("c").settle(&mut world);
+    assert!(!is_held(&mut world, &mut a));
+}
+
+#[test]
+fn an_instance_of_another_namespace_job_or_group_is_no_successor() {
+    for key in ["perch-namespace", "perch-job", "perch-group"] {
+        let (mut world, mut a, mut b) = promoted();
+        b.settle(&mut world);
+        let on_b = world
+            .consul
+            .iter_mut()
+            .filter(|((node, _), _)| *node == "b");
+        on_b.for_each(|(_, instance)| drop(instance.meta.insert(key.into(), "other".into())));
+        assert!(is_held(&mut world, &mut a), "{key}");
+    }
+}
+
+#[test]
+fn a_version_submitted_right_after_the_promotion_does_not_hide_it() {
+    let (mut world, mut a, _) = promoted();
+    let mut next = world.deployments[0].clone();
+    next.job_version += 1;
+    next.groups.get_mut("app").unwrap().promoted = false;
+    world.deployments[0].status = DeploymentStatus::Superseded;
+    world.deployments.push(next);
+    assert!(is_held(&mut world, &mut a));
+}
+
+#[test]
+fn not_knowing_why_it_stopped_holds_it() {
+    let (mut world, mut a, _) = promoted();
+    a.fails = |question| matches!(question, Question::Deployments(..));
+    assert!(is_held(&mut world, &mut a));
+}
+
+#[test]
+fn every_other_stop_drains_at_once() {
+    let cases: [fn(&mut World); 5] = [
+        |world| world.deployments.clear(),
+        |world| world.deployments[0].status = DeploymentStatus::Stopped,
+        |world| world.deployments[0].job_create_index = 0,
+        |world| world.get("old").alloc.services[0].shutdown_delay = Duration::ZERO,
+        |world| world.get("old").alloc.client_status = ClientStatus::Ended,
+    ];
+    for change in cases {
+        let (mut world, mut a, _) = promoted();
+        change(&mut world);
+        a.settle(&mut world);
+        assert_eq!(world.entries(), ["web-canary/new"]);
+    }
+}
+
+#[test]
+fn a_source_restored_by_a_restart_does_not_vouch_for_the_dying_process() {
+    let (mut world, mut agent, _) = single(|_| {});
+    world.get("x").sources.clear();
+    agent.settle(&mut world);
+    assert_eq!(agent.last_reason(), Reason::Withdrawn);
+
+    world.get("x").register_sources();
+    agent.settle(&mut world);
+    assert_eq!(world.entries(), ["web/x!"]);
+}

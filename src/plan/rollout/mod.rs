@@ -1,0 +1,184 @@
+//! Decides every release: submitting, following, steps, promotion, abort and surge.
+//!
+//! [`Rollout::next`] takes the facts and the time, and returns a [`Plan`]: what has happened, at
+//! most one action, and when to look again. A release passes through these stages:
+//!
+//! ```text
+//! submit, or find ──> follow ──> steps ──> follow ──> scale back ──> end
+//!             │          │         │          │                       ^
+//!             └──────────┴─────────┴──────────┴─────> back out ───────┘
+//! ```
+//!
+//! What a later run must know is in Nomad or Consul before it is acted on: the surge in the job,
+//! and the passed steps, an abort and a pause under the job's keys. The rest is timers and what
+//! has been said, so a run that is killed and started again only waits a little longer.
+
+mod back_out;
+mod event;
+pub(crate) mod evidence;
+mod facts;
+mod find;
+mod follow;
+mod memory;
+mod order;
+mod plan;
+mod record;
+mod routes;
+mod schedule;
+mod share;
+mod steps;
+mod submit;
+mod surge;
+#[cfg(test)]
+mod tests;
+mod turn;
+mod withdrawal;
+
+use std::time::{Duration, Instant};
+
+use crate::model::Ending;
+use back_out::BackingOut;
+pub(crate) use event::{
+    Canary, Caveat, Event, FailedTask, Failure, Outcome, Revert, Step, Unfinished, Verdict,
+};
+pub(crate) use facts::{
+    Agents, BLIND, Entries, Facts, Fault, Findings, Holder, Keys, Read, Routing, Snapshot, Source,
+};
+pub(crate) use find::no_such_job;
+use follow::Following;
+use memory::Memory;
+pub(crate) use order::{Drain, Goal, Order, Rules, Submission};
+pub(crate) use plan::{Action, Draft, Plan, Reply, Trial};
+pub(crate) use record::Record;
+pub(crate) use routes::{ServiceRoutes, require_routing};
+pub(crate) use schedule::Schedule;
+pub(crate) use share::by_hand;
+use steps::Stepping;
+use turn::{Halt, Turn};
+
+/// How long to try before anything has answered. A wrong address should not take long to tell.
+pub(crate) const FIRST_CONTACT: Duration = Duration::from_secs(5);
+
+/// One run of one release.
+pub(crate) struct Rollout {
+    order: Order,
+    stage: Stage,
+    memory: Memory,
+    started: Instant,
+}
+
+enum Stage {
+    Submitting(Submission),
+    Finding,
+    Following(Box<Following>),
+    Stepping(Box<Stepping>),
+    BackingOut(Box<BackingOut>),
+    ScalingBack(Box<surge::ScalingBack>),
+    Ending(Outcome),
+}
+
+/// Why a run must end before its release has.
+#[derive(Clone, Copy)]
+pub(crate) enum Stop {
+    Signal,
+    TimeUp(Duration),
+}
+
+impl Rollout {
+    pub(crate) fn new(order: Order, now: Instant) -> Self {
+        let stage = match &order.goal {
+            Goal::Deploy(submission) => Stage::Submitting(submission.clone()),
+            Goal::Follow | Goal::Abort => Stage::Finding,
+        };
+        Self {
+            order,
+            stage,
+            memory: Memory::default(),
+            started: now,
+        }
+    }
+
+    /// Goes as far as `facts` allow. The last plan of a run is the one with [`Event::Ended`].
+    pub(crate) fn next(&mut self, facts: &Facts, now: Instant) -> Plan {
+        let mut turn = Turn::new(&self.order, facts, &mut self.memory, self.started, now);
+        loop {
+            let flow = match &mut self.stage {
+                Stage::Submitting(submission) => submit::next(&mut turn, submission),
+                Stage::Finding => find::next(&mut turn),
+                Stage::Following(stage) => stage.next(&mut turn),
+                Stage::Stepping(stage) => stage.next(&mut turn),
+                Stage::BackingOut(stage) => stage.next(&mut turn),
+                Stage::ScalingBack(stage) => stage.next(&mut turn),
+                Stage::Ending(outcome) => match turn.end_lease() {
+                    Ok(()) => return turn.close(outcome.clone()),
+                    Err(halt) => Err(halt),
+                },
+            };
+            match flow {
+                Ok(stage) => self.stage = stage,
+                Err(Halt::End(outcome)) => self.stage.end(outcome, turn.memory),
+                Err(Halt::Act(action)) => return turn.act(*action),
+                Err(Halt::Wait { what, until }) => {
+                    let trial = self.stage.trial();
+                    return turn.wait(what, until, trial);
+                }
+            }
+        }
+    }
+
+    /// Takes the reply to the last plan's action.
+    pub(crate) fn hear(&mut self, action: &Action, reply: Reply) {
+        if let Err(fault) = self.memory.hear(action, reply) {
+            let outcome = Outcome::error(fault.message);
+            self.stage.end(outcome, &mut self.memory);
+        }
+    }
+
+    /// Leaves the deployment as it is. The plans that follow only give up the share.
+    pub(crate) fn stop(&mut self, stop: Stop) {
+        let outcome = match stop {
+            Stop::Signal => Outcome::error("interrupted"),
+            Stop::TimeUp(time) => {
+                let what = self.memory.waiting_for.as_deref().unwrap_or("Nomad");
+                let time = humantime::format_duration(time);
+                let reason = format!("still waiting for {what} after {time}");
+                Outcome::bad(Ending::Timeout, reason)
+            }
+        };
+        let unfinished = match (&self.stage, &self.order.goal) {
+            (Stage::Ending(_), _) => return,
+            (Stage::Submitting(_), _) if !self.memory.may_have_submitted => Unfinished::Submission,
+            (Stage::Submitting(_), _) => Unfinished::Reply,
+            (Stage::BackingOut(_), _) | (_, Goal::Abort) => Unfinished::Abort,
+            _ if self.order.schedule.is_some() => Unfinished::Steps,
+            _ => Unfinished::Following,
+        };
+        self.memory.tell(Event::Unfinished(unfinished));
+        self.stage.end(outcome, &mut self.memory);
+    }
+}
+
+impl Stage {
+    fn trial(&self) -> Option<Trial> {
+        match self {
+            Self::Stepping(stepping) => stepping.trial(),
+            _ => None,
+        }
+    }
+
+    /// Leaves the stage from wherever it has come to.
+    fn end(&mut self, outcome: Outcome, memory: &mut Memory) {
+        match self {
+            Self::Stepping(stepping) => {
+                stepping.interrupt(memory, outcome.reason.as_deref().unwrap_or_default());
+            }
+            Self::Finding | Self::BackingOut(_)
+                if memory.has_withdrawn && outcome.ending == Ending::Error =>
+            {
+                memory.tell(Event::Unfinished(Unfinished::Abort));
+            }
+            _ => {}
+        }
+        *self = Self::Ending(outcome);
+    }
+}

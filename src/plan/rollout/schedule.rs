@@ -1,0 +1,74 @@
+//! The steps that a release is to take, and what can be said of them beforehand.
+
+use super::turn::{Flow, Turn, act, refuse};
+use super::{Action, Caveat, Event};
+use crate::model::{Group, Job, JobKind, Share};
+use crate::plan::rollout::evidence::Timing;
+
+/// A canary may take this many times an instance's usual load without a warning.
+const HEADROOM: f64 = 2.0;
+
+#[derive(Clone)]
+pub(crate) struct Schedule {
+    /// Rising, and never empty.
+    pub(crate) shares: Vec<Share>,
+    pub(crate) timing: Timing,
+    /// Probes judge the canaries once before they get any traffic.
+    pub(crate) probes_first: bool,
+    /// No evidence looks at requests.
+    pub(crate) health_only: bool,
+}
+
+impl Schedule {
+    pub(super) fn last(&self) -> Share {
+        self.shares.last().copied().unwrap_or_default()
+    }
+
+    /// Warns if the canaries of `group`, which has `count` instances, are too few for the last step.
+    pub(super) fn weigh(&self, turn: &mut Turn, job: &Job, group: &Group, count: u64) {
+        let share = self.last();
+        let instances = count as f64 * share.percent() / 100.0;
+        let times = instances / group.canaries as f64;
+        // A system job's `canary` is a percentage.
+        if job.kind == JobKind::Service && can_take_a_share(group) && times > HEADROOM {
+            turn.tell(Event::Caveat(Caveat::Overload {
+                group: group.name.clone(),
+                share,
+                times: times.round() as u64,
+                canaries: instances.ceil() as u64,
+            }));
+        }
+    }
+}
+
+/// Ends the run if it could not see `job` through its steps, or if a check fails.
+pub(super) fn check(turn: &mut Turn, job: &Job) -> Flow {
+    if let Some(schedule) = &turn.order.schedule {
+        if job
+            .groups
+            .iter()
+            .any(|group| group.canaries > 0 && group.auto_promote)
+        {
+            return refuse(
+                "--steps cannot be used with auto_promote, which would promote before the first \
+                 step; remove it from the job",
+            );
+        }
+        if !job.groups.iter().any(can_take_a_share) {
+            return refuse(
+                "--steps needs a group with canaries and a service with perch = \"true\"",
+            );
+        }
+        if schedule.health_only {
+            turn.tell(Event::Caveat(Caveat::HealthOnly));
+        }
+    }
+    match turn.memory.checked {
+        true => Ok(()),
+        false => act(Action::Check),
+    }
+}
+
+fn can_take_a_share(group: &Group) -> bool {
+    group.canaries > 0 && group.perch_services().next().is_some()
+}

@@ -1,0 +1,347 @@
+//! Raising the canaries' share step by step, under a lease that lapses if the run dies.
+
+use std::time::{Duration, Instant};
+
+use super::turn::{Flow, Turn, end, refuse, wait, wait_quietly};
+use super::{
+    BackingOut, Caveat, Event, Findings, Following, Holder, Keys, Memory, Outcome, Read, Schedule,
+    Source, Stage, Step, Trial, Verdict, require_routing,
+};
+use crate::model::{Deployment, DeploymentStatus, Ending, Job, Share, Split, StoredSplit};
+use crate::plan::rollout::evidence::{self, Finding, Timing};
+
+/// For a load balancer to apply a share.
+const CONFIRMATION: Duration = Duration::from_secs(60);
+/// Long enough for the session of a killed run to end.
+const SESSION_END: Duration = Duration::from_secs(25);
+
+pub(super) struct Stepping {
+    job: Job,
+    deployment: Deployment,
+    schedule: Schedule,
+    /// The stable names whose canaries are routed by share, once that has been seen.
+    services: Option<Vec<String>>,
+    /// The highest step that has passed, in this run or another. The probes' is 0%.
+    passed: Option<Share>,
+    attempt: Option<Attempt>,
+    attempts: u64,
+    /// Since when another run has held the share.
+    queued: Option<Instant>,
+}
+
+/// The step whose share is stored.
+struct Attempt {
+    step: Step,
+    stored_at: Instant,
+    applied_at: Option<Instant>,
+    /// The time of the findings that `step` shows.
+    shown: Option<Instant>,
+}
+
+impl Stepping {
+    pub(super) fn start(job: &Job, deployment: &Deployment, schedule: &Schedule) -> Stage {
+        Stage::Stepping(Box::new(Self {
+            job: job.clone(),
+            deployment: deployment.clone(),
+            schedule: schedule.clone(),
+            services: None,
+            passed: None,
+            attempt: None,
+            attempts: 0,
+            queued: None,
+        }))
+    }
+
+    pub(super) fn next(&mut self, turn: &mut Turn) -> Flow<Stage> {
+        turn.want([Source::Keys, Source::Routing]);
+        turn.memory.stepped = Some(self.job.version);
+        // Harm is acted on whatever else is unknown.
+        if let Some(Finding::Fail(why)) = self.findings(turn).map(|found| &found.worst) {
+            let share = self.conclude(turn.memory, Verdict::Fail, Some(why));
+            let outcome = Outcome::bad(Ending::Failed, format!("rolled back at {share}%; {why}"));
+            return Ok(BackingOut::failed_step(
+                turn,
+                &self.job,
+                &self.deployment,
+                outcome,
+            ));
+        }
+        if let Some(stage) = self.overtaken(turn)? {
+            return Ok(stage);
+        }
+        loop {
+            let is_paused = self.is_paused(turn)?;
+            let keys = turn.keys()?;
+            self.learn_routes(turn)?;
+            self.catch_up(turn, keys)?;
+            if is_paused {
+                turn.hindered();
+                return wait("someone to resume the deployment", None);
+            }
+            let Some(share) = self.next_share() else {
+                return self.finish(turn, keys);
+            };
+            let split = self.split(share, true);
+            self.hold(turn, keys, &split)?;
+            self.judge(turn, &split)?;
+            self.passed = Some(share);
+        }
+    }
+
+    pub(super) fn trial(&self) -> Option<Trial> {
+        let attempt = self.attempt.as_ref()?;
+        attempt.applied_at.map(|_| Trial {
+            id: self.attempts,
+            job: self.job.clone(),
+            deployment: self.deployment.id.clone(),
+            share: attempt.step.share,
+            services: self.services.clone().unwrap_or_default(),
+        })
+    }
+
+    pub(super) fn interrupt(&mut self, memory: &mut Memory, why: &str) {
+        self.conclude(memory, Verdict::Interrupted, Some(why));
+    }
+
+    /// The stage that follows from what someone else has done, as far as that can be seen.
+    fn overtaken(&mut self, turn: &mut Turn) -> Flow<Option<Stage>> {
+        if let Some(snapshot) = turn.nomad_if_known() {
+            let deployment = snapshot.deployment_of(&self.job);
+            if !snapshot.has(&self.job) || !deployment.is_some_and(Deployment::is_in_canary) {
+                if deployment.is_some_and(Deployment::is_promoted) {
+                    self.interrupt(turn.memory, "someone promoted the deployment");
+                    let split = turn
+                        .facts
+                        .keys
+                        .known()
+                        .map(|keys| keys.split.of(&self.deployment.id));
+                    let passed = split.and_then(|split| split.ok()??.passed).max(self.passed);
+                    if passed < Some(self.schedule.last()) {
+                        turn.tell(Event::Caveat(Caveat::StepsSkipped));
+                    }
+                } else {
+                    self.interrupt(turn.memory, "the deployment has ended");
+                    turn.end_lease()?;
+                }
+                let outcome = Outcome::good(Ending::Complete);
+                return Ok(Some(Following::start(turn, self.job.clone(), outcome)));
+            }
+        }
+        let Read::Known(keys) = &turn.facts.keys else {
+            return Ok(None);
+        };
+        if keys.split.withdraws(&self.deployment.id) {
+            self.interrupt(turn.memory, "someone aborted the deployment");
+            return Ok(Some(BackingOut::join(
+                turn,
+                &self.job,
+                &self.deployment,
+                keys,
+            )));
+        }
+        // The last split of a run that does not promote has no lease either.
+        let last = StoredSplit::Valid(self.split(self.schedule.last(), false));
+        if self.next_share().is_some() || keys.split != last {
+            turn.yield_to_person(keys, &self.deployment.id)?;
+        }
+        Ok(None)
+    }
+
+    fn is_paused(&self, turn: &mut Turn) -> Flow<bool> {
+        let deployment = turn.nomad()?.deployment_of(&self.job);
+        Ok(deployment.is_some_and(|own| own.status == DeploymentStatus::Paused))
+    }
+
+    fn learn_routes(&mut self, turn: &mut Turn) -> Flow {
+        if self.services.is_some() {
+            return Ok(());
+        }
+        let routing = turn.routing()?;
+        match &routing.traefik_fault {
+            Some(fault) if fault.transient => {
+                return wait(format!("Traefik ({})", fault.message), None);
+            }
+            Some(fault) => return refuse(&fault.message),
+            None => require_routing(&turn.order.job, &routing.services).or_else(refuse)?,
+        }
+        let routed = routing.services.iter();
+        let routed = routed.filter(|own| own.starting_share.is_some() && !own.routed_by.is_empty());
+        let services: Vec<_> = routed.map(|service| service.name.clone()).collect();
+        if services.is_empty() {
+            turn.tell(Event::Caveat(Caveat::NoRoutedCanary));
+        }
+        self.services = Some(services);
+        Ok(())
+    }
+
+    /// Waits for the share to be free, and takes up the steps where the last holder left them.
+    fn catch_up(&mut self, turn: &mut Turn, keys: &Keys) -> Flow {
+        let stored = keys.split.of(&self.deployment.id).or_else(refuse)?;
+        if keys.holder != Holder::ThisRun {
+            self.interrupt(turn.memory, "the run's session in Consul lapsed");
+        }
+        if keys.holder == Holder::AnotherRun {
+            turn.memory.has_held_share = false;
+            let limit = *self.queued.get_or_insert(turn.now) + SESSION_END;
+            let limit = turn.limit(limit);
+            if turn.now < limit {
+                return wait(
+                    "another rollout to give up the share, in case it was killed",
+                    Some(limit),
+                );
+            }
+            let job = &turn.order.job;
+            return refuse(format!(
+                "another rollout is driving {job}; let it finish, or stop it first"
+            ));
+        }
+        self.queued = None;
+        let passed = stored.and_then(|stored| stored.passed);
+        if let Some(passed) = passed.filter(|&passed| Some(passed) > self.passed) {
+            turn.tell(Event::Resuming(passed));
+            self.passed = Some(passed);
+        }
+        Ok(())
+    }
+
+    fn next_share(&self) -> Option<Share> {
+        let probes = self.schedule.probes_first.then_some(Share::NONE);
+        let mut shares = probes
+            .into_iter()
+            .chain(self.schedule.shares.iter().copied());
+        shares.find(|&share| Some(share) > self.passed)
+    }
+
+    fn split(&self, share: Share, leased: bool) -> Split {
+        Split {
+            leased,
+            passed: self.passed.filter(|&passed| passed != Share::NONE),
+            ..Split::new(&self.deployment.id, share)
+        }
+    }
+
+    fn hold(&self, turn: &mut Turn, keys: &Keys, split: &Split) -> Flow {
+        match keys.split.of(&split.deployment) == Ok(Some(split)) {
+            true => Ok(()),
+            false => turn.store(keys, split.clone()),
+        }
+    }
+
+    /// A share that has passed may outlast the run, but only if nothing more is to come.
+    fn finish(&self, turn: &mut Turn, keys: &Keys) -> Flow<Stage> {
+        let leased = turn.order.rules.promote;
+        self.hold(turn, keys, &self.split(self.schedule.last(), leased))?;
+        turn.memory.has_held_share = leased;
+        Ok(Following::after_steps(turn, self.job.clone()))
+    }
+
+    /// Returns once the step at `split` has passed.
+    fn judge(&mut self, turn: &mut Turn, split: &Split) -> Flow {
+        let share = split.share;
+        let applied_at = self.await_share(turn, split)?;
+        let timing = match share {
+            // The probes are done as soon as they have enough.
+            Share::NONE => Timing {
+                step: Duration::ZERO,
+                hold: self.schedule.timing.step + self.schedule.timing.hold,
+            },
+            _ => self.schedule.timing,
+        };
+        turn.memory.waiting_for = Some(format!("the verdict on the step at {share}%"));
+        let Some(Findings { at, worst, .. }) = self.findings(turn) else {
+            return wait_quietly(None);
+        };
+        if !evidence::is_final(worst, at.saturating_duration_since(applied_at), timing) {
+            return wait_quietly(None);
+        }
+        match worst {
+            Finding::Pass => {
+                self.conclude(turn.memory, Verdict::Pass, None);
+                Ok(())
+            }
+            Finding::Lacking(why) if turn.limit(*at) == *at => self.give_up(turn, why),
+            _ => wait_quietly(None),
+        }
+    }
+
+    /// Returns since when the load balancers have run `split`.
+    fn await_share(&mut self, turn: &mut Turn, split: &Split) -> Flow<Instant> {
+        let attempt = self.attempt.get_or_insert_with(|| {
+            self.attempts += 1;
+            Attempt::begin(turn, split.share)
+        });
+        let routing = turn.routing()?;
+        if let Some(applied_at) = attempt.applied_at {
+            return Ok(applied_at);
+        }
+        if routing.split.of(&split.deployment) != Ok(Some(split)) {
+            return wait_quietly(None);
+        }
+        let Some(why) = &routing.unapplied else {
+            return Ok(*attempt.applied_at.insert(turn.now));
+        };
+        let limit = turn.limit(attempt.stored_at + CONFIRMATION);
+        if turn.now < limit {
+            turn.memory.waiting_for = Some(format!("the share to be applied ({why})"));
+            return wait_quietly(Some(limit));
+        }
+        self.give_up(turn, &format!("the share was not applied: {why}"))
+    }
+
+    /// The latest of the present trial, which are reported if they are new.
+    fn findings<'a>(&mut self, turn: &mut Turn<'a>) -> Option<&'a Findings> {
+        let found = turn.facts.findings.as_ref();
+        let found = found.filter(|found| found.trial == self.attempts)?;
+        let attempt = self.attempt.as_mut()?;
+        let elapsed = found.at.saturating_duration_since(attempt.applied_at?);
+        if attempt.shown.replace(found.at) != Some(found.at) {
+            let is_held = elapsed >= self.schedule.timing.step;
+            attempt.step.seconds = elapsed.as_secs();
+            attempt.step.evidence.clone_from(&found.measures);
+            attempt.step.reason = match &found.worst {
+                Finding::Lacking(why) if is_held => Some(why.clone()),
+                _ => None,
+            };
+            turn.tell(Event::Step(attempt.step.clone()));
+        }
+        Some(found)
+    }
+
+    /// The end of the lease takes the share to 0%.
+    fn give_up<T>(&mut self, turn: &mut Turn, why: &str) -> Flow<T> {
+        let share = self.conclude(turn.memory, Verdict::Inconclusive, Some(why));
+        let reason = format!("too little data at {share}%, so the deployment stays open; {why}");
+        end(Outcome::bad(Ending::Inconclusive, reason))
+    }
+
+    /// Ends the present attempt, if there is one, and returns its share.
+    fn conclude(&mut self, memory: &mut Memory, verdict: Verdict, reason: Option<&str>) -> Share {
+        let Some(Attempt { mut step, .. }) = self.attempt.take() else {
+            return Share::NONE;
+        };
+        (step.verdict, step.reason) = (verdict, reason.map(str::to_owned));
+        let share = step.share;
+        memory.tell(Event::Step(step));
+        share
+    }
+}
+
+impl Attempt {
+    fn begin(turn: &mut Turn, share: Share) -> Self {
+        let step = Step {
+            share,
+            seconds: 0,
+            verdict: Verdict::Running,
+            reason: None,
+            evidence: Vec::new(),
+        };
+        turn.tell(Event::StepBegan(share));
+        turn.tell(Event::Step(step.clone()));
+        Self {
+            step,
+            stored_at: turn.now,
+            applied_at: None,
+            shown: None,
+        }
+    }
+}

@@ -1,0 +1,327 @@
+//! One command: the machine, in a loop whose every read and action the simulation schedules.
+
+use std::sync::LazyLock;
+use std::time::Instant;
+
+use super::Sabotage;
+use super::cluster::{Cluster, Image, SECOND, job, share_of};
+use crate::model::{EntryKey, Forecast, Job, Presence, Revision, Share};
+use crate::plan::rollout::evidence::Finding;
+use crate::plan::rollout::{
+    Action, Agents, Draft, Entries, Event, Facts, Fault, Findings, Holder, Keys, Order, Plan, Read,
+    Record, Reply, Rollout, Routing, ServiceRoutes, Source,
+};
+use crate::plan::routing::RouterKind;
+
+#[derive(Clone)]
+pub(super) struct Command {
+    pub(super) order: Order,
+    /// What it deploys, if it does.
+    pub(super) image: Image,
+}
+
+pub(super) struct Process {
+    pub(super) command: Command,
+    pub(super) rollout: Rollout,
+    pub(super) plan: Plan,
+    pub(super) record: Record,
+    pub(super) session: Option<u64>,
+    /// Whether Nomad has answered it, after which it must ride out any outage.
+    pub(super) has_contact: bool,
+    /// Since when it has had cause to take the traffic off this deployment.
+    pub(super) must_cut: Option<(String, Instant)>,
+    /// When a person set the share that it held.
+    pub(super) overruled: Option<Instant>,
+    facts: Facts,
+    sabotage: Sabotage,
+}
+
+impl Process {
+    pub(super) fn start(command: Command, sabotage: Sabotage, now: Instant) -> Self {
+        Self {
+            rollout: Rollout::new(command.order.clone(), now),
+            command,
+            plan: Plan::default(),
+            record: Record::default(),
+            session: None,
+            has_contact: false,
+            must_cut: None,
+            overruled: None,
+            facts: Facts::default(),
+            sabotage,
+        }
+    }
+
+    pub(super) fn think(&mut self, now: Instant) -> Vec<Event> {
+        self.plan = self.rollout.next(&self.facts, now);
+        let events = std::mem::take(&mut self.plan.events);
+        events.iter().for_each(|event| self.record.add(event));
+        events
+    }
+
+    /// Reads `source` if the plan wants it, and else drops it.
+    pub(super) fn read(&mut self, source: Source, cluster: &Cluster) {
+        if !self.plan.sources.contains(&source) {
+            return self.forget(source);
+        }
+        let (nomad, consul) = (cluster.nomad.is_down, cluster.consul.is_down);
+        self.has_contact |= source == Source::Nomad && !nomad;
+        match source {
+            Source::Nomad => self.facts.nomad = self.unless(nomad, || self.snapshot(cluster)),
+            Source::Keys => self.facts.keys = self.unless(consul, || keys(cluster, self.session)),
+            Source::Entries => self.facts.entries = self.unless(consul, || entries(cluster)),
+            Source::Agents => self.facts.agents = self.unless(consul, || agents(cluster)),
+            Source::Routing => self.facts.routing = self.unless(consul, || self.routing(cluster)),
+        }
+    }
+
+    pub(super) fn gather(&mut self, cluster: &Cluster) {
+        let Some(trial) = &self.plan.trial else {
+            return;
+        };
+        let is_listed = cluster
+            .consul
+            .canaries()
+            .any(|(_, own)| *own == trial.deployment);
+        let worst = if cluster.nomad.image(trial.job.version) == Image::Harmful {
+            self.must_cut
+                .get_or_insert((trial.deployment.clone(), cluster.now));
+            Finding::Fail("canaries fail".into())
+        } else if cluster.nomad.is_down || cluster.consul.is_down || !is_listed {
+            Finding::Lacking("nothing is known of the canaries".into())
+        } else {
+            Finding::Pass
+        };
+        let (trial, at, measures) = (trial.id, cluster.now, Vec::new());
+        self.facts.findings = Some(Findings {
+            trial,
+            at,
+            worst,
+            measures,
+        });
+    }
+
+    /// With `loses_reply`, the action is done and the process is told of an outage.
+    pub(super) fn act(&mut self, action: &Action, cluster: &mut Cluster, loses_reply: bool) {
+        let is_down = match action {
+            Action::Store { .. } if self.sabotage == Sabotage::StoreNeedsNomad => {
+                cluster.consul.is_down || cluster.nomad.is_down
+            }
+            Action::Store { .. } | Action::EndLease | Action::NotePause(_) | Action::Claim(_) => {
+                cluster.consul.is_down
+            }
+            Action::Reread | Action::Locate(_) | Action::Examine(..) => false,
+            _ => cluster.nomad.is_down,
+        };
+        let reply = (!is_down).then(|| self.perform(action, cluster));
+        let reply = reply.filter(|_| !loses_reply);
+        self.rollout.hear(
+            action,
+            reply.unwrap_or_else(|| Reply::Failed(self.outage())),
+        );
+        action
+            .outdates()
+            .iter()
+            .for_each(|&source| self.forget(source));
+        if let Action::EndLease = action {
+            self.session = None;
+        }
+    }
+
+    fn perform(&mut self, action: &Action, cluster: &mut Cluster) -> Reply {
+        let Cluster {
+            nomad, consul, now, ..
+        } = cluster;
+        let image = self.command.image;
+        let extra = |draft: &Draft| draft.surge.get("app").copied();
+
+        match action {
+            Action::Forecast(draft) => Reply::Forecast(Some(Forecast {
+                changed: nomad.is_change(image, extra(draft)),
+                replaced: nomad
+                    .replaces(image)
+                    .then(|| "app".into())
+                    .into_iter()
+                    .collect(),
+                shortfalls: Vec::new(),
+            })),
+            Action::Submit(draft) => {
+                submit(cluster, draft.live.as_ref().unwrap(), image, extra(draft))
+            }
+            Action::Restore { version, live } => {
+                let image = nomad.image(*version);
+                submit(cluster, live, image, None)
+            }
+            Action::Claim(index) if consul.claim.replace(*index) == Some(*index) => {
+                Reply::Overtaken
+            }
+            Action::Compare { from, to } => Reply::AreSame(nomad.are_same(*from, *to)),
+            Action::Steer { deployment, steer } if !nomad.steer(deployment, *steer) => {
+                Reply::Overtaken
+            }
+            Action::Store { split, read } => {
+                let is_blind = split.leased && self.sabotage == Sabotage::LockIgnoresRevision;
+                if *read != Revision(consul.revision) && !is_blind {
+                    return Reply::Overtaken;
+                }
+                if split.leased {
+                    let alive = self.session.filter(|own| consul.sessions.contains_key(own));
+                    let session = *self.session.insert(alive.unwrap_or(consul.revision));
+                    if consul.holder.is_some() && consul.holder != alive {
+                        self.session = alive;
+                        return Reply::Overtaken;
+                    }
+                    consul.sessions.insert(session, *now + 15 * SECOND);
+                    consul.holder = Some(session);
+                }
+                consul.write(split.clone());
+                Reply::Done
+            }
+            Action::EndLease => {
+                self.session
+                    .into_iter()
+                    .for_each(|own| consul.end_session(own));
+                Reply::Done
+            }
+            Action::NotePause(deployment) => {
+                if self.sabotage == Sabotage::ForgetsPauses {
+                    return Reply::Failed(Fault {
+                        transient: false,
+                        ..self.outage()
+                    });
+                }
+                consul.paused.clone_from(deployment);
+                Reply::Done
+            }
+            Action::ListVersions => Reply::Versions(
+                nomad
+                    .versions
+                    .iter()
+                    .rev()
+                    .map(|(job, _)| job.clone())
+                    .collect(),
+            ),
+            _ => Reply::Done,
+        }
+    }
+
+    fn forget(&mut self, source: Source) {
+        match source {
+            Source::Nomad => self.facts.nomad = Read::Pending,
+            Source::Keys => self.facts.keys = Read::Pending,
+            Source::Entries => self.facts.entries = Read::Pending,
+            Source::Agents => self.facts.agents = Read::Pending,
+            Source::Routing => self.facts.routing = Read::Pending,
+        }
+    }
+
+    fn outage(&self) -> Fault {
+        Fault {
+            message: "connection refused".into(),
+            transient: self.sabotage != Sabotage::OutageIsRefusal,
+        }
+    }
+
+    fn unless<T>(&self, is_down: bool, read: impl FnOnce() -> T) -> Read<T> {
+        match is_down {
+            true => Read::Failed(self.outage()),
+            false => Read::Known(read()),
+        }
+    }
+
+    fn snapshot(&self, cluster: &Cluster) -> crate::plan::rollout::Snapshot {
+        let mut snapshot = cluster.nomad.snapshot();
+        match self.sabotage {
+            Sabotage::HidesEvaluations => snapshot.evaluations.clear(),
+            Sabotage::HidesAutoPromote => {
+                let groups = snapshot
+                    .deployments
+                    .iter_mut()
+                    .flat_map(|own| own.groups.values_mut());
+                groups.for_each(|group| group.auto_promote = false);
+            }
+            _ => {}
+        }
+        snapshot
+    }
+
+    fn routing(&self, cluster: &Cluster) -> Routing {
+        let (consul, split) = (&cluster.consul, cluster.consul.split());
+        let deployment = consul.canaries().map(|(_, own)| own.clone()).max();
+        let is_applied = cluster.applied == split || self.sabotage == Sabotage::TrustsTheStore;
+        let has_share = deployment
+            .iter()
+            .any(|own| share_of(&cluster.applied, own) != Share::NONE);
+        Routing {
+            services: vec![ServiceRoutes {
+                name: "web".into(),
+                routed_by: vec![RouterKind::Traefik],
+                passing_canaries: consul.canaries().count(),
+                starting_share: deployment.as_ref().map(|_| Share::NONE),
+                is_served: true,
+                ..ServiceRoutes::default()
+            }],
+            canaries: consul.canaries().map(|(alloc, _)| alloc.clone()).collect(),
+            deployment,
+            split,
+            unapplied: (!is_applied).then(|| "the load balancer lags".into()),
+            still_split: Vec::from_iter(has_share.then(|| "web".into())),
+            traefik_fault: None,
+        }
+    }
+}
+
+/// Nomad's check of the index misses a version that is being committed at the same moment.
+fn submit(cluster: &mut Cluster, live: &Job, image: Image, extra: Option<u64>) -> Reply {
+    let (nomad, is_simultaneous) = (&mut cluster.nomad, cluster.submitted == cluster.now);
+    let job = match nomad.live().0.version - live.version {
+        0 => nomad.submit(image, extra),
+        1 if is_simultaneous => nomad.add_version(image, extra),
+        _ => return Reply::Overtaken,
+    };
+    cluster.submitted = cluster.now;
+    Reply::Submitted(job)
+}
+
+pub(super) fn keys(cluster: &Cluster, session: Option<u64>) -> Keys {
+    let consul = &cluster.consul;
+    Keys {
+        split: consul.split(),
+        revision: Revision(consul.revision),
+        holder: match consul.holder {
+            Some(_) if consul.holder == session => Holder::ThisRun,
+            Some(_) => Holder::AnotherRun,
+            None if consul.stored.as_ref().is_some_and(|split| split.leased) => Holder::Lapsed,
+            None => Holder::Nobody,
+        },
+        paused: consul.paused.clone(),
+    }
+}
+
+fn entries(cluster: &Cluster) -> Entries {
+    static SLOT: LazyLock<String> = LazyLock::new(|| job(false, None).groups[0].services[0].slot());
+    let listed = cluster.consul.entries.iter().map(|(alloc, &(role, _))| {
+        let (alloc, slot) = (alloc.clone(), SLOT.clone());
+        (EntryKey { alloc, role, slot }, true)
+    });
+    Entries {
+        passing: listed.collect(),
+        filtered: false,
+    }
+}
+
+fn agents(cluster: &Cluster) -> Agents {
+    let is_missed = cluster.now >= cluster.agent_renewed + 5 * SECOND;
+    let agent = Presence {
+        node: "n".into(),
+        consul_node: "n".into(),
+        alloc: None,
+        scope: None,
+        prefixes: None,
+        trouble: is_missed.then(|| "TTL expired".into()),
+    };
+    Agents {
+        all: vec![agent],
+        read_at: cluster.now,
+    }
+}

@@ -1,0 +1,451 @@
+//! A release, and a seeded adversary that picks what happens next: runs are killed and started
+//! again, reads are late, replies are lost, Nomad and Consul go away, and people step in.
+
+use std::time::Duration;
+
+use fastrand::Rng;
+
+use super::Sabotage;
+use super::cluster::{Cluster, Image, SECOND, job};
+use super::process::{Command, Process, keys};
+use super::promises::{Kept, Promises, promise};
+use crate::model::{JobRef, Share, Steer};
+use crate::plan::rollout::evidence::Timing;
+use crate::plan::rollout::{
+    Drain, Event, Goal, Order, Rules, Schedule, Source, Stop, Submission, by_hand,
+};
+
+const SCHEDULES: u64 = 1500;
+const TICK: Duration = Duration::from_millis(500);
+/// Ticks in which the adversary acts.
+const STORM: usize = 80;
+/// Ticks that a run may take once all is well.
+const CALM: usize = 400;
+
+/// It follows from the seed, so that all combinations come up in turn.
+#[derive(Clone, Copy)]
+struct Scenario {
+    image: Image,
+    steps: bool,
+    surge: bool,
+    auto_promote: bool,
+    auto_revert: bool,
+}
+
+impl Scenario {
+    const COUNT: u64 = 48;
+
+    fn nth(number: u64) -> Self {
+        let bit = |place: u64| number >> place & 1 == 1;
+        Self {
+            image: [Image::Good, Image::Harmful, Image::Crashing]
+                [(number % Self::COUNT / 16) as usize],
+            steps: bit(0),
+            surge: bit(1),
+            auto_promote: bit(2) && !bit(0),
+            auto_revert: bit(3),
+        }
+    }
+
+    fn deploy(self) -> Command {
+        let mut command = command(Goal::Deploy(Submission {
+            job: job(self.auto_promote, None),
+            preserve_counts: false,
+            supersede: false,
+            surge: self.surge.then_some(1),
+        }));
+        command.image = self.image;
+        command.order.schedule = self.steps.then(|| Schedule {
+            shares: ["10", "50"].map(|share| share.parse().unwrap()).into(),
+            timing: Timing {
+                step: 3 * SECOND,
+                hold: 3 * SECOND,
+            },
+            probes_first: false,
+            health_only: false,
+        });
+        command
+    }
+}
+
+fn command(goal: Goal) -> Command {
+    let order = Order {
+        job: JobRef {
+            namespace: "default".into(),
+            id: "web".into(),
+        },
+        rules: Rules {
+            promote: !matches!(goal, Goal::Abort),
+            catalog: true,
+            placement_timeout: 10 * SECOND,
+            max_failures: 3,
+        },
+        goal,
+        deployment: None,
+        schedule: None,
+        drain: Drain::default(),
+    };
+    Command {
+        order,
+        image: Image::Old,
+    }
+}
+
+struct Simulation {
+    random: Rng,
+    sabotage: Sabotage,
+    scenario: Scenario,
+    cluster: Cluster,
+    processes: Vec<Process>,
+    promises: Promises,
+    /// How many more plans and actions there are before the process that is making one is killed.
+    kill_in: Option<usize>,
+    /// The chance that a reply is lost.
+    loss: f32,
+    /// What has happened, for a schedule that is run again because it has failed.
+    story: Option<String>,
+}
+
+impl Simulation {
+    fn new(seed: u64, sabotage: Sabotage) -> Self {
+        let scenario = Scenario::nth(seed);
+        let cluster = Cluster::new(scenario.auto_promote, scenario.auto_revert);
+        let mut simulation = Self {
+            random: Rng::with_seed(seed),
+            sabotage,
+            scenario,
+            promises: Promises::new(cluster.now),
+            cluster,
+            processes: Vec::new(),
+            kill_in: None,
+            loss: 0.0,
+            story: None,
+        };
+        simulation.start(scenario.deploy());
+        simulation
+    }
+
+    fn run(&mut self) -> Kept {
+        let has_people = self.random.bool();
+        self.loss = 0.05;
+        if self.chance(0.2) {
+            self.start(self.scenario.deploy());
+        }
+        for _ in 0..STORM {
+            self.disturb();
+            if has_people {
+                self.meddle();
+            }
+            self.tick()?;
+        }
+        self.finish()
+    }
+
+    /// Mends everything, lets all runs end, and then runs what is needed to finish.
+    fn finish(&mut self) -> Kept {
+        let cluster = &mut self.cluster;
+        (cluster.nomad.is_down, cluster.consul.is_down) = (false, false);
+        (cluster.agent_is_frozen, self.loss) = (false, 0.0);
+        if let Some((paused, _)) = self.promises.persons_pause.take() {
+            cluster.nomad.steer(&paused, Steer::Resume);
+        }
+        self.settle()?;
+        self.start(self.scenario.deploy());
+        self.settle()?;
+        self.promises.at_the_end(&self.cluster, self.scenario.image)
+    }
+
+    fn settle(&mut self) -> Kept {
+        for _ in 0..CALM {
+            if self.processes.is_empty() {
+                break;
+            }
+            self.tick()?;
+        }
+        promise(self.processes.is_empty(), "hang: a run did not end")
+    }
+
+    fn start(&mut self, command: Command) {
+        self.narrate(|| format!("a run starts, for {:?}", command.image));
+        let process = Process::start(command, self.sabotage, self.cluster.now);
+        self.processes.push(process);
+    }
+
+    fn narrate(&mut self, line: impl FnOnce() -> String) {
+        let Self {
+            story: Some(story),
+            cluster,
+            ..
+        } = self
+        else {
+            return;
+        };
+        let time = cluster.now - cluster.began;
+        let down = [
+            ("Nomad", cluster.nomad.is_down),
+            ("Consul", cluster.consul.is_down),
+        ];
+        let down = down.map(|(name, is_down)| if is_down { name } else { "-" });
+        *story += &format!("{time:>6.1?} {down:?} {:.120}\n", line());
+    }
+
+    fn chance(&mut self, chance: f32) -> bool {
+        self.random.f32() < chance
+    }
+
+    /// What can happen to any release.
+    fn disturb(&mut self) {
+        let mut flip = |is_broken: &mut bool| {
+            *is_broken ^= self.random.f32() < if *is_broken { 0.05 } else { 0.015 };
+        };
+        flip(&mut self.cluster.nomad.is_down);
+        flip(&mut self.cluster.consul.is_down);
+        if self.processes.is_empty() {
+            return;
+        }
+        let chosen = self.random.usize(..self.processes.len());
+        match self.random.u8(..100) {
+            0..=1 => {
+                let killed = self.processes.remove(chosen);
+                self.start(killed.command);
+            }
+            2 if self.processes.len() < 3 => self.start(self.scenario.deploy()),
+            3 if self.chance(0.3) => {
+                let process = &mut self.processes[chosen];
+                process.rollout.stop(Stop::Signal);
+                process.plan.action = None;
+                let trial = process.plan.trial.take();
+                process.must_cut = trial.map(|trial| (trial.deployment, self.cluster.now));
+            }
+            _ => {}
+        }
+    }
+
+    /// What people do, and a failing agent, for which a release may well end.
+    fn meddle(&mut self) {
+        let (choice, nomad) = (self.random.u8(..160), &self.cluster.nomad);
+        let present = nomad.present().filter(|own| own.is_active());
+        let Some((id, is_in_canary)) = present.map(|own| (own.id.clone(), own.is_in_canary()))
+        else {
+            if choice < 40 && nomad.is_scheduling && self.processes.len() < 2 {
+                self.promises.is_undisturbed = false;
+                self.start(
+                    Scenario {
+                        image: Image::Rival,
+                        ..self.scenario
+                    }
+                    .deploy(),
+                );
+            }
+            return;
+        };
+        let (cluster, pause) = (&mut self.cluster, &mut self.promises.persons_pause);
+        let is_quiet =
+            cluster.now < cluster.agent_renewed + SECOND && cluster.consul.paused.is_none();
+        match choice {
+            0..=3 => {
+                let mut abort = command(Goal::Abort);
+                abort.order.deployment = Some(id.clone());
+                let is_listed = cluster.consul.canaries().any(|(_, own)| *own == id);
+                let must_cut = (is_in_canary && is_listed).then_some((id, cluster.now));
+                self.start(abort);
+                self.processes.last_mut().unwrap().must_cut = must_cut;
+            }
+            4..=5 if !cluster.consul.is_down => {
+                let share = if choice == 4 { Share::NONE } else { Share::ALL };
+                let job = command(Goal::Follow).order.job;
+                let was_leased = cluster
+                    .consul
+                    .stored
+                    .as_ref()
+                    .is_some_and(|own| own.leased && own.deployment == id);
+                if let Ok(Some(split)) = by_hand(&job, &keys(cluster, None), &id, share) {
+                    cluster.consul.write(split);
+                    let holds = |own: &&mut Process| {
+                        own.session.is_some() && own.session == cluster.consul.holder
+                    };
+                    let holder = self.processes.iter_mut().find(holds).filter(|_| was_leased);
+                    holder
+                        .into_iter()
+                        .for_each(|own| own.overruled = Some(cluster.now));
+                }
+                self.processes
+                    .iter_mut()
+                    .filter(|own| own.record.unfinished.is_some())
+                    .for_each(|own| own.must_cut = None);
+            }
+            6..=9 => cluster.agent_is_frozen ^= true,
+            10 => self.start(command(Goal::Follow)),
+            _ if cluster.nomad.is_down => return,
+            11 => _ = cluster.nomad.steer(&id, Steer::Promote),
+            12 => _ = cluster.nomad.steer(&id, Steer::Fail),
+            13 => _ = cluster.nomad.submit(Image::Rival, None),
+            14..=15 if is_quiet => {
+                cluster.nomad.steer(&id, Steer::Pause);
+                *pause = Some((id, cluster.now));
+            }
+            16..=23 if pause.is_some() => {
+                _ = cluster.nomad.steer(&pause.take().unwrap().0, Steer::Resume)
+            }
+            _ => return,
+        }
+        self.narrate(|| format!("someone meddles, with choice {choice}"));
+        self.promises.is_undisturbed = false;
+    }
+
+    fn tick(&mut self) -> Kept {
+        self.cluster.now += TICK;
+        let now = self.cluster.now;
+        if self.cluster.nomad.is_down {
+            self.promises.nomad_down = now;
+        } else if self.chance(0.6) {
+            self.cluster.nomad.schedule();
+        } else if self.chance(0.4) {
+            self.cluster.nomad.run_tasks();
+        }
+        if self.cluster.consul.is_down {
+            self.promises.consul_down = now;
+        }
+        if self.chance(0.7) || now >= self.cluster.agent_renewed + 2 * SECOND {
+            self.cluster.run_agent();
+        }
+        if self.chance(0.4) {
+            self.cluster.reload_balancer();
+        }
+        self.cluster.expire_sessions();
+        for round in 0..3 {
+            // Backwards, since one that ends leaves the list.
+            for index in (0..self.processes.len()).rev() {
+                self.advance(index, round == 0)?;
+                self.promises
+                    .after_every_move(&self.cluster, &self.processes)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// One action, or one plan. Other processes move between the two.
+    fn advance(&mut self, index: usize, is_new_tick: bool) -> Kept {
+        if self.kill_in.take_if(|left| *left == 0).is_some() {
+            let killed = self.processes.remove(index);
+            self.start(killed.command);
+            return Ok(());
+        }
+        if let Some(action) = self.processes[index].plan.action.clone() {
+            self.narrate(|| format!("{index}: {action:?}"));
+        }
+        let (loses_reply, cluster) = (self.chance(self.loss), &mut self.cluster);
+        let process = &mut self.processes[index];
+        let session = process.session.filter(|_| !cluster.consul.is_down);
+        if let Some(end) = session.and_then(|own| cluster.consul.sessions.get_mut(&own)) {
+            *end = cluster.now + 15 * SECOND;
+        }
+        if let Some(action) = process.plan.action.take() {
+            self.promises.before_action(cluster, process, &action)?;
+            process.act(&action, cluster, loses_reply);
+            self.kill_in.iter_mut().for_each(|left| *left -= 1);
+            return Ok(());
+        }
+        if !is_new_tick && self.random.bool() {
+            return Ok(());
+        }
+        for source in [
+            Source::Nomad,
+            Source::Keys,
+            Source::Entries,
+            Source::Agents,
+            Source::Routing,
+        ] {
+            if self.random.f32() < 0.8 {
+                process.read(source, cluster);
+            }
+        }
+        process.gather(cluster);
+        let events = process.think(cluster.now);
+        for event in &events {
+            match event {
+                Event::Waiting(what) => self.narrate(|| format!("{index}: waits for {what}")),
+                Event::Ended(outcome) => self.narrate(|| format!("{index}: {outcome:?}")),
+                _ => {}
+            }
+            self.promises
+                .of_event(&self.cluster, &self.processes[index], event)?;
+        }
+        if let Some(Event::Ended(_)) = events.last() {
+            self.processes.remove(index);
+        } else if !events.is_empty() {
+            self.kill_in.iter_mut().for_each(|left| *left -= 1);
+        }
+        Ok(())
+    }
+}
+
+#[test]
+fn no_schedule_breaks_a_promise() {
+    for seed in 0..SCHEDULES {
+        if let Err(broken) = Simulation::new(seed, Sabotage::None).run() {
+            let mut again = Simulation::new(seed, Sabotage::None);
+            again.story = Some(String::new());
+            let _ = again.run();
+            panic!("{}seed {seed}: {broken}", again.story.unwrap());
+        }
+    }
+}
+
+#[test]
+fn a_run_that_is_killed_after_any_action_or_event_is_finished_by_the_next() {
+    for seed in 0..Scenario::COUNT {
+        for point in 0.. {
+            let mut simulation = Simulation::new(seed, Sabotage::None);
+            simulation.kill_in = Some(point);
+            let settled = simulation.settle();
+            if simulation.kill_in.take().is_some() {
+                assert!(point > 3, "scenario {seed} has only {point} points");
+                break;
+            }
+            let kept = settled.and_then(|()| simulation.finish());
+            assert_eq!(kept, Ok(()), "scenario {seed}, killed at {point}");
+        }
+    }
+}
+
+#[track_caller]
+fn assert_caught(sabotage: Sabotage, promise: &str) {
+    let mut broken = (0..SCHEDULES).filter_map(|seed| Simulation::new(seed, sabotage).run().err());
+    assert!(broken.any(|broken| broken.starts_with(promise)));
+}
+
+#[test]
+fn it_catches_a_claim_without_evidence() {
+    assert_caught(Sabotage::TrustsTheStore, "rule A");
+}
+
+#[test]
+fn it_catches_a_withdrawal_that_waits_for_nomad() {
+    assert_caught(Sabotage::StoreNeedsNomad, "rule C");
+}
+
+#[test]
+fn it_catches_a_step_that_overwrites_an_abort() {
+    assert_caught(Sabotage::LockIgnoresRevision, "undone: a withdrawal");
+}
+
+#[test]
+fn it_catches_a_pause_that_only_its_run_remembers() {
+    assert_caught(Sabotage::ForgetsPauses, "hang");
+}
+
+#[test]
+fn it_catches_an_outage_that_ends_a_release() {
+    assert_caught(Sabotage::OutageIsRefusal, "outage");
+}
+
+#[test]
+fn it_catches_an_abort_that_drains_while_nomad_promotes() {
+    assert_caught(Sabotage::HidesAutoPromote, "undone: an abort left");
+}
+
+#[test]
+fn it_catches_two_jobs_that_are_submitted_at_once() {
+    assert_caught(Sabotage::HidesEvaluations, "one at a time");
+}

@@ -1,0 +1,94 @@
+//! Fabio's route tags: `urlprefix-host/path option=value ...`.
+
+use url::Url;
+
+use crate::model::Share;
+
+pub(super) struct Route<'a> {
+    source: &'a str,
+    options: &'a str,
+}
+
+impl<'a> Route<'a> {
+    pub(super) fn parse(tag: &'a str, prefix: &str) -> Option<Self> {
+        let rest = tag.trim().strip_prefix(prefix)?.trim_start();
+        let (source, options) = rest.split_once(' ').unwrap_or((rest, ""));
+        Some(Self { source, options })
+    }
+
+    /// Fabio pools all targets with one host and path, whatever their service.
+    pub(super) fn pool(&self) -> String {
+        let (host, path) = self.source.split_once('/').unwrap_or((self.source, ""));
+        format!("{}/{path}", host.to_ascii_lowercase())
+    }
+
+    pub(super) fn redirects(&self) -> bool {
+        self.option("redirect").is_some()
+    }
+
+    /// The fraction of the pool's requests that this one instance takes, if that is fixed.
+    pub(super) fn weight(&self) -> Option<f64> {
+        self.option("weight")?.parse().ok()
+    }
+
+    /// This route for one of `canaries` that take `share` together.
+    pub(super) fn weighted(&self, prefix: &str, share: Share, canaries: usize) -> String {
+        // Fabio scales down weights that add up to more than 1, so 100% need not know the count.
+        let weight = match share {
+            Share::ALL => 1.0,
+            _ => (share.percent() / canaries as f64 * 1e7).round() / 1e9,
+        };
+        let options = self
+            .options
+            .split_whitespace()
+            .filter(|option| !option.starts_with("weight="));
+        let options: String = options.flat_map(|option| [" ", option]).collect();
+        format!("{prefix}{}{options} weight={weight}", self.source)
+    }
+
+    fn option(&self, name: &str) -> Option<&'a str> {
+        let mut options = self.options.split_whitespace().rev();
+        options.find_map(|option| option.strip_prefix(name)?.strip_prefix('='))
+    }
+}
+
+/// The prefix that `tag` would have if it were a route: `inner-urlprefix-` in
+/// `inner-urlprefix-host/`, and `inner-` in `inner-/path`.
+pub(in crate::plan::routing) fn prefix_of(tag: &str) -> Option<&str> {
+    let word = tag.split_whitespace().next()?;
+    let head = &word[..word.find(['/', ':'])?];
+    let end = match head.find("prefix-") {
+        Some(start) => start + "prefix-".len(),
+        None if head.ends_with('-') => head.len(),
+        None => return None,
+    };
+    let plain = |c: char| c.is_ascii_alphanumeric() || "-_".contains(c);
+    head[..end].chars().all(plain).then(|| &head[..end])
+}
+
+/// Why Fabio could not parse the route of an instance that has `tag`. One such route stops all
+/// updates of its table.
+pub(super) fn fault(tag: &str, prefix: &str) -> Option<&'static str> {
+    if tag.contains('"') {
+        return Some("has a double quote");
+    }
+    let route = Route::parse(tag, prefix)?;
+    let unpaired =
+        |open, close| route.source.matches(open).count() != route.source.matches(close).count();
+    let bad_url = |url: &str| url.contains("://") && Url::parse(&url.replace('$', "")).is_err();
+    if route.source.is_empty() || route.source.contains(char::is_whitespace) {
+        Some("has no single host and path")
+    } else if unpaired('[', ']') || unpaired('{', '}') || route.source.contains("[]") {
+        Some("has a path that is not a valid pattern")
+    } else if route.option("weight").is_some() && !route.weight().is_some_and(f64::is_finite) {
+        Some("has a weight that is not a number")
+    } else if route
+        .option("redirect")
+        .and_then(|to| to.split_once(','))
+        .is_some_and(|(_, url)| bad_url(url))
+    {
+        Some("redirects to something that is not a URL")
+    } else {
+        None
+    }
+}

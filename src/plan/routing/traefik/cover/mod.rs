@@ -1,0 +1,202 @@
+//! Copies of a pool's routers, middlewares and services that depend on nothing in the catalog.
+//!
+//! Traefik deletes whatever two instances define differently, and has no routers for instances
+//! that all fail. A cover serves meanwhile. It lists addresses, so it must not outlast the process
+//! that keeps it: it is either below the user's routers, or tied to an anchor that goes.
+
+mod editions;
+mod memory;
+mod parts;
+
+use std::collections::BTreeSet;
+
+use serde_json::Value;
+
+use super::labels::{Kind, Object, Options};
+use super::overlay::{Naming, anchored};
+use super::shadow::{Neighbours, Shadow};
+use super::twin::Anchors;
+use super::{Dialect, Service, in_catalog, in_file};
+use crate::model::Share;
+use crate::plan::routing::Pool;
+pub(super) use editions::Edition;
+pub(crate) use memory::Memory;
+pub(super) use memory::{Need, is_needed};
+pub(super) use parts::share_in;
+
+pub(super) struct Cover<'a> {
+    pub(super) pool: &'a Pool<'a>,
+    /// Newest first.
+    pub(super) editions: &'a [Edition<'a>],
+    pub(super) dialect: &'a Dialect,
+    pub(super) share: Share,
+    pub(super) file: &'a mut Value,
+    pub(super) warnings: Vec<String>,
+}
+
+/// The copy of one of an edition's routers.
+struct Copied {
+    object: Object,
+    shadow: Shadow,
+    service: String,
+}
+
+impl Cover<'_> {
+    /// `keeper` is the anchor that lasts as long as this process does, if the catalog has it.
+    pub(super) fn render(&mut self, need: Need, keeper: Option<&str>, neighbours: &Neighbours) {
+        // An edition that only failing instances have is a warning, and no more.
+        let live = self.editions.iter().filter(|edition| edition.is_live());
+        let mut live = Vec::from_iter(live);
+        if live.is_empty() {
+            live.extend(self.editions.first());
+        }
+        if need != Need::Cover {
+            self.share = Share::NONE;
+        }
+        let names = Naming(self.pool.name);
+        let canary_anchor = self.canary_anchor();
+        // The canaries' anchor holds if this process dies, and its own if their grace is short.
+        let standbys = [("standby", canary_anchor.as_deref()), ("reserve", keeper)];
+        let below = match need {
+            Need::Standby => standbys
+                .into_iter()
+                .filter(|(_, anchor)| anchor.is_some())
+                .collect(),
+            _ => vec![("fallback", None)],
+        };
+        if below.is_empty() {
+            return;
+        }
+        let newest = self.copy_routers(live[0], 0);
+        for copy in &newest {
+            for (purpose, anchor) in &below {
+                let name = names.name(purpose, &copy.object.name);
+                self.add_router(copy, copy.shadow.below(), &name, *anchor);
+            }
+        }
+        if let (Need::Cover, Some(keeper)) = (need, keeper) {
+            let mut ages = vec![newest];
+            ages.extend((1..live.len()).map(|age| self.copy_routers(live[age], age)));
+            self.add_above(ages, keeper, neighbours);
+        }
+        // Nothing is amiss yet, and `check` tells of what could not be covered.
+        if need == Need::Standby {
+            self.warnings.clear();
+        }
+    }
+
+    /// Has the weighted service of each of `services` lead to the cover, for routers that perch cannot
+    /// see. Those in tags have a cover of their own, and fall back on a service that is never stale.
+    pub(super) fn extend_to_other_providers(&mut self, services: &[Service]) {
+        let mut own = self.editions.iter().flat_map(Edition::services);
+        if own.any(|own| own.is_routed_via_file() || own.options.contains_key("middlewares")) {
+            return;
+        }
+        for service in services {
+            if let Ok(Some(cover)) = self.add_service(service, 0) {
+                let section = &mut self.file[&service.protocol]["services"];
+                for name in &service.weighted {
+                    section[name] = section[&cover].clone();
+                }
+            }
+        }
+    }
+
+    /// Each edition goes above the older ones, which keep what only they match.
+    fn add_above(&mut self, mut ages: Vec<Vec<Copied>>, keeper: &str, neighbours: &Neighbours) {
+        let copied = BTreeSet::from_iter(ages.iter().flatten().map(|copy| copy.object.clone()));
+        if let [newest, older @ ..] = &mut ages[..] {
+            for copy in older.iter_mut().flatten() {
+                newest
+                    .iter()
+                    .for_each(|new| copy.shadow.agree_on_tls(&new.shadow));
+            }
+        }
+        let mut lower = Vec::<Shadow>::new();
+        for (age, copies) in ages.iter().enumerate().rev() {
+            // All rise alike, so that they keep their order.
+            let rises = copies.iter().map(|copy| copy.shadow.rise_over(&lower));
+            let rise = rises.max().unwrap_or(1);
+            for copy in copies {
+                match copy.shadow.raised(rise, neighbours, &copied) {
+                    Ok(shadow) => {
+                        let name = Naming(self.pool.name).cover(age, &copy.object.name);
+                        self.add_router(copy, shadow.clone(), &name, Some(keeper));
+                        lower.push(shadow);
+                    }
+                    Err(why) => self.warn(&copy.object, why),
+                }
+            }
+        }
+    }
+
+    fn add_router(&mut self, copy: &Copied, shadow: Shadow, name: &str, anchor: Option<&str>) {
+        let section = &mut self.file[&copy.object.protocol];
+        if let Some(anchor) = anchor {
+            section["services"][format!("{name}_anchored")] = anchored(&copy.service, anchor);
+        }
+        let service = anchor.map_or(copy.service.clone(), |_| format!("{name}_anchored"));
+        section["routers"][name] = shadow.leading_to(&service);
+    }
+
+    fn copy_routers(&mut self, edition: &Edition, age: usize) -> Vec<Copied> {
+        let mut copies = Vec::new();
+        for (router, options) in edition.labels.of(Kind::Router) {
+            match self.copy_router(edition, age, router, options) {
+                Ok(copy) => copies.extend(copy),
+                Err(why) => self.warn(router, why),
+            }
+        }
+        copies
+    }
+
+    /// `None` if no instance could serve it.
+    fn copy_router(
+        &mut self,
+        edition: &Edition,
+        age: usize,
+        router: &Object,
+        options: &Options,
+    ) -> Result<Option<Copied>, String> {
+        let mut shadow = Shadow::of(router, options, self.dialect.version)?;
+        let leads_here =
+            |service: &&Service| service.routers.iter().any(|own| own.object == *router);
+        let own = edition.services().iter().find(leads_here);
+        let service = match own {
+            Some(service) => self.add_service(service, age)?.map(|name| in_file(&name)),
+            None => options.get("service").map(|name| in_catalog(name)),
+        };
+        let Some(service) = service else {
+            return Ok(None);
+        };
+        // Those of the service run after the router's, and here need no Traefik that knows them.
+        let lists = [Some(options), own.map(|service| &service.options)];
+        let lists = lists
+            .into_iter()
+            .flat_map(|options| options?.get("middlewares"));
+        let names = lists.flat_map(|names| super::labels::list(names));
+        let copies = names.map(|name| self.add_middleware(edition, age, &router.protocol, name));
+        shadow.set_middlewares(copies.collect());
+        Ok(Some(Copied {
+            object: router.clone(),
+            shadow,
+            service,
+        }))
+    }
+
+    /// The anchor of the canaries, which outlasts their promotion by the grace period.
+    fn canary_anchor(&self) -> Option<String> {
+        let mut canaries = self.pool.canaries.iter().flat_map(|own| &own.instances);
+        let canary = canaries.find(|canary| canary.is_passing())?;
+        let labels = self.dialect.traefik.labels(&canary.name, &canary.tags);
+        let mut services = labels.of(Kind::Service);
+        let anchor =
+            services.find_map(|(service, _)| Anchors::present_in(&canary.name, &service.name));
+        anchor.map(str::to_owned)
+    }
+
+    fn warn(&mut self, router: &Object, why: String) {
+        let warning = format!("the {router} gets no cover while its tags change, because {why}");
+        self.warnings.push(warning);
+    }
+}

@@ -1,0 +1,149 @@
+//! The services and middlewares of a cover.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::{Value, json};
+
+use super::super::labels::{Kind, Labels, Object, Options};
+use super::super::overlay::Naming;
+use super::super::services::is_plain;
+use super::super::{Service, in_catalog, in_file, options, twin, weighted};
+use super::editions::Holder;
+use super::{Cover, Edition};
+use crate::model::{Health, Instance, Share};
+
+const CANARIES: &str = "_canaries";
+
+/// Servers, by the options with which they are reached.
+type Groups = BTreeMap<Options, BTreeSet<String>>;
+
+impl Cover<'_> {
+    /// Adds one like `service` over all promoted instances, and the canaries for their share.
+    /// Returns its name, unless it would have no server.
+    pub(super) fn add_service(
+        &mut self,
+        service: &Service,
+        age: usize,
+    ) -> Result<Option<String>, String> {
+        service.reachable(&self.dialect.traefik)?;
+        let name = Naming(self.pool.name).cover(age, &service.name);
+        // Those in doubt get requests only if there are no others.
+        let tiers: [fn(&Holder) -> bool; 2] = [
+            |holder| holder.worst == Health::Passing,
+            |holder| holder.best != Health::Critical,
+        ];
+        let mut tiers = tiers.into_iter().map(|fit| self.promoted(service, fit));
+        let promoted = tiers.find(|groups| !groups.is_empty()).unwrap_or_default();
+        let canaries = self.canaries(service);
+
+        let count = |groups: &Groups| groups.values().map(BTreeSet::len).sum::<usize>();
+        let (rest, own) = self.share.weights();
+        let sides = match (count(&promoted), count(&canaries)) {
+            (_, 0) => [1, 0],
+            (0, _) => [0, 1],
+            (promoted, canaries) => [usize::from(rest) * canaries, usize::from(own) * promoted],
+        };
+        let (mut children, mut checked) = (Vec::new(), true);
+        for (groups, each, side) in [(promoted, sides[0], ""), (canaries, sides[1], CANARIES)] {
+            for (position, (options, targets)) in groups.iter().enumerate().filter(|_| each > 0) {
+                let copy = options::service(&service.protocol, options, self.dialect.version);
+                let mut child = copy.refusal.map_or(Ok(copy.definition), Err)?;
+                weighted::set_servers(&mut child, &service.protocol, targets);
+                checked &= child["loadBalancer"]["healthCheck"].is_object();
+                let child_name = format!("{name}_{position}{side}");
+                self.file[&service.protocol]["services"][&child_name] = child;
+                children.push((in_file(&child_name), each * targets.len()));
+            }
+        }
+        if children.is_empty() {
+            return Ok(None);
+        }
+        self.file[&service.protocol]["services"][&name] =
+            weighted::over(service, &children, checked, self.dialect.version);
+        Ok(Some(name))
+    }
+
+    /// Adds a copy of the middleware if the edition defines it, and returns the name to use.
+    ///
+    /// The original does as well unless it is the one that changes. Then Traefik disables the router.
+    pub(super) fn add_middleware(
+        &mut self,
+        edition: &Edition,
+        age: usize,
+        protocol: &str,
+        name: &str,
+    ) -> String {
+        let object = Object {
+            protocol: protocol.to_owned(),
+            kind: Kind::Middleware,
+            name: name
+                .strip_suffix(&in_catalog(""))
+                .unwrap_or(name)
+                .to_owned(),
+        };
+        let options = edition.spelled(&object, &self.dialect.traefik);
+        let copy = options::middleware(protocol, &options, self.dialect.version);
+        let Some(mut copy) = copy.ok().filter(|_| is_plain(&object.name)) else {
+            return in_catalog(name);
+        };
+        let own = Naming(self.pool.name).cover(age, &object.name);
+        // Entered first, since a chain may name itself.
+        let slot = &mut self.file[protocol]["middlewares"][&own];
+        if slot.is_null() {
+            *slot = json!({});
+            let links = copy.pointer_mut("/chain/middlewares");
+            for link in links.and_then(Value::as_array_mut).into_iter().flatten() {
+                let name = link.as_str().unwrap_or_default();
+                *link = json!(self.add_middleware(edition, age, protocol, name));
+            }
+            self.file[protocol]["middlewares"][&own] = copy;
+        }
+        in_file(&own)
+    }
+
+    fn promoted(&self, service: &Service, fit: fn(&Holder) -> bool) -> Groups {
+        let holders = self.editions.iter().flat_map(|edition| &edition.holders);
+        let own = holders
+            .filter(|holder| fit(holder))
+            .filter_map(|holder| holder.counterpart(service));
+        group(service, own.map(|own| (own.front, own.options.clone())))
+    }
+
+    fn canaries(&self, service: &Service) -> Groups {
+        let canaries = self.pool.canaries.iter().flat_map(|own| own.passing());
+        let twin = |canary: &'_ Instance| {
+            let twin = Object::service(&service.protocol, &service.twin(&canary.name));
+            let mut labels = Labels::explicit(&canary.tags, self.dialect.traefik.prefix());
+            labels.0.remove(&twin)
+        };
+        let canaries = canaries.filter(|_| self.share != Share::NONE);
+        group(
+            service,
+            canaries.filter_map(|canary| Some((canary, twin(canary)?))),
+        )
+    }
+}
+
+/// Each instance has the guards of `service`, and is reached as its own options say.
+fn group<'i>(
+    service: &Service,
+    instances: impl Iterator<Item = (&'i Instance, Options)>,
+) -> Groups {
+    let mut groups = Groups::new();
+    for (instance, own) in instances {
+        let mut options = twin::blend(&service.options, &own);
+        options.remove("middlewares");
+        let [port, scheme] = weighted::PER_SERVER.map(|option| options.remove(option));
+        if let Some(target) =
+            weighted::target(service, instance, port.as_deref(), scheme.as_deref())
+        {
+            groups.entry(options).or_default().insert(target);
+        }
+    }
+    groups
+}
+
+/// The canaries' share in the service of a cover, as Traefik's API shows it.
+pub(in crate::plan::routing::traefik) fn share_in(service: &Value) -> Share {
+    weighted::share_in(service, |child| child.ends_with(&in_file(CANARIES)))
+}

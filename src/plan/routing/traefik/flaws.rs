@@ -1,0 +1,115 @@
+//! Routers in a job that would lead nowhere, or past production's guards.
+
+use super::labels::{Kind, Labels, Object};
+use super::running::{NO_KEEPER, outage};
+use super::{Service, Traefik, in_file};
+use crate::model::{Instance, Role};
+use crate::plan::routing::{Catalog, Pool, Witness};
+
+pub(crate) enum Flaw {
+    Certain(String),
+    /// It depends on something that perch cannot see.
+    Possible(String),
+}
+
+impl Traefik {
+    pub(in crate::plan::routing) fn flaws(
+        &self,
+        entry: &Instance,
+        catalog: &Catalog,
+        witness: &Witness,
+    ) -> Vec<Flaw> {
+        if !self.serves(&entry.tags) || entry.has_role(Role::Canary) {
+            return Vec::new();
+        }
+        let labels = Labels::explicit(&entry.tags, &self.prefix);
+        let dead_ends = labels.of(Kind::Router).filter_map(|(router, options)| {
+            self.dead_end(router, options.get("service")?, entry, catalog, witness)
+        });
+        dead_ends.chain(self.back_door(entry, catalog)).collect()
+    }
+
+    fn dead_end(
+        &self,
+        router: &Object,
+        target: &str,
+        entry: &Instance,
+        catalog: &Catalog,
+        witness: &Witness,
+    ) -> Option<Flaw> {
+        let pools = Pool::all(catalog);
+        let services = pools.iter().flat_map(|pool| Service::all(pool, self));
+        let weighted: Vec<_> = services
+            .filter(|service| service.protocol == router.protocol)
+            .flat_map(|service| service.weighted)
+            .collect();
+        let leads = format!("its {router} leads to {target}");
+        let advice = "remove the router's `service` tag, which a share does not need";
+        let (name, provider) = target.split_once('@').unwrap_or((target, "consulcatalog"));
+        match provider {
+            "file" if weighted.iter().any(|own| own == name) => {
+                if let Some(outage) = self.keepers(witness).find_map(outage) {
+                    return Some(Flaw::Certain(format!("{leads}, and {outage}")));
+                }
+                self.keepers(witness).next().is_none().then(|| {
+                    Flaw::Possible(format!(
+                        "{leads}, and answers 404 unless `perch traefik` provides that; {NO_KEEPER}"
+                    ))
+                })
+            }
+            "file" => {
+                let source = entry.owner().map_or(entry.name.clone(), |own| own.service);
+                let own = Vec::from_iter(weighted.iter().map(|name| in_file(name))).join(" and ");
+                let own = if own.is_empty() {
+                    "no service for it".into()
+                } else {
+                    own
+                };
+                (name.starts_with(&source) || name.starts_with(&entry.name)).then(|| {
+                    Flaw::Possible(format!(
+                        "{leads}, and perch provides {own}, so it answers 404 unless you define \
+                         that yourself; {advice}"
+                    ))
+                })
+            }
+            "consulcatalog" => {
+                // Of the job's own names, the live tags are about to be replaced.
+                let others = witness.names.iter();
+                let others = others.filter(|(name, _)| !catalog.contains_key(*name));
+                let own = catalog.values().flatten().map(|own| (&own.name, &own.tags));
+                let wanted = Object::service(&router.protocol, name);
+                let defined = own.chain(others).any(|(name, tags)| {
+                    !self.is_off(tags) && self.labels(name, tags).0.contains_key(&wanted)
+                });
+                let flaw = format!("{leads}, which no tag defines, so it answers 404; {advice}");
+                match catalog.contains_key(name) {
+                    _ if defined => None,
+                    true => Some(Flaw::Certain(flaw)),
+                    // Without the catalog there is no telling. With it, another job may yet come.
+                    false => (!witness.names.is_empty()).then_some(Flaw::Possible(flaw)),
+                }
+            }
+            _ => None,
+        }
+    }
+
+    /// Nomad's entry for a marked canary gets Traefik's default router, which has no middleware.
+    fn back_door(&self, entry: &Instance, catalog: &Catalog) -> Option<Flaw> {
+        let labels = Labels::explicit(&entry.tags, &self.prefix);
+        let guarded = labels.0.values().any(|own| own.contains_key("middlewares"));
+        let exposed_by_default = self.switch(&entry.tags, "enable").is_none();
+        let mut siblings = catalog.get(&entry.name)?.iter();
+        let has_default_router = siblings.any(|canary| {
+            canary.tags.iter().any(|tag| self.is_mark(tag))
+                && Labels::explicit(&canary.tags, &self.prefix).0.is_empty()
+        });
+        (guarded && exposed_by_default && has_default_router).then(|| {
+            Flaw::Possible(format!(
+                "Traefik gives Nomad's entry for a canary its default router, which has none of \
+                 production's middlewares; to prevent that, add to canary_tags: \
+                 \"{}.udp.services.{}-none.loadbalancer.server.port=9\"",
+                self.prefix, entry.name
+            ))
+        })
+    }
+}

@@ -1,0 +1,185 @@
+//! Keeping a canary's own tags from harming production's routes.
+
+use std::collections::BTreeSet;
+
+use super::labels::{self, Kind, Label, Labels, Object};
+use super::{Service, Traefik};
+use crate::model::{Instance, Share};
+use crate::plan::routing::Intrusion;
+use crate::plan::routing::pool::Behind;
+
+impl Traefik {
+    pub(in crate::plan::routing) fn guard(
+        &self,
+        name: &str,
+        tags: &mut Vec<String>,
+        production: &[(&str, &[String])],
+    ) -> BTreeSet<String> {
+        let mut warnings = BTreeSet::new();
+        if self.is_off(tags) {
+            return warnings;
+        }
+        let own = self.labels(name, tags);
+        let mut collisions = BTreeSet::new();
+        for (other, other_tags) in production {
+            let theirs = self.labels(other, other_tags);
+            collisions.extend(collide(&own, &theirs, &mut warnings));
+        }
+
+        tags.retain(|tag| {
+            Label::parse(tag, &self.prefix).is_none_or(|label| !collisions.contains(&label.object))
+        });
+        // Traefik would fill the gap with defaults: a router without the user's middlewares, or an
+        // object that collides again.
+        let routerless = own
+            .of(Kind::Router)
+            .all(|(router, _)| collisions.contains(router));
+        let left = self.labels(name, tags);
+        if !collisions.is_empty() && (routerless || left.0.keys().any(|o| collisions.contains(o))) {
+            tags.retain(|tag| !self.owns(tag));
+            tags.push(self.off());
+        }
+        warnings
+    }
+
+    pub(in crate::plan::routing) fn drop_shared_middlewares(
+        &self,
+        tags: &mut Vec<String>,
+        own: &[String],
+    ) {
+        let [theirs, own] = [tags, own].map(|tags| Labels::explicit(tags, &self.prefix));
+        tags.retain(|tag| {
+            Label::parse(tag, &self.prefix).is_none_or(|Label { object, .. }| {
+                object.kind != Kind::Middleware || theirs.0.get(&object) != own.0.get(&object)
+            })
+        });
+    }
+
+    pub(in crate::plan::routing) fn set_apart(
+        &self,
+        name: &str,
+        tags: &[String],
+        own: &mut Vec<String>,
+    ) {
+        if !self.serves(tags) {
+            return;
+        }
+        let production = self.labels(name, tags);
+        let collisions = |labels: &Labels| {
+            let mut objects = collide(labels, &production, &mut BTreeSet::new());
+            objects.retain(|object| {
+                object.kind != Kind::Middleware || labels.0.get(object) != production.0.get(object)
+            });
+            objects
+        };
+        let redefined = collisions(&Labels::explicit(own, &self.prefix));
+        let is_off = self.is_off(own);
+        own.retain(|tag| match Label::parse(tag, &self.prefix) {
+            Some(label) => !redefined.contains(&label.object),
+            None => !is_off || labels::setting(tag, &self.prefix, "enable").is_none(),
+        });
+        if own.is_empty() || !collisions(&self.labels(name, own)).is_empty() {
+            own.retain(|tag| !self.is_mark(tag));
+            own.push(self.canary_mark());
+        }
+    }
+
+    /// What the canaries that share the Consul name of `service` do to it.
+    pub(super) fn intrusion(&self, service: &Service, behind: &Behind) -> Option<Intrusion> {
+        let Instance { name, tags, .. } = service.front;
+        let production = self.labels(name, tags).linked().shared();
+        // Traefik counts an instance once, however many entries it has.
+        let count = |entries: &[&Instance]| {
+            let addresses = entries.iter().map(|entry| (&entry.address, entry.port));
+            BTreeSet::from_iter(addresses).len() as u64
+        };
+        let of = |canary: &&Instance| {
+            if self.is_off(&canary.tags) {
+                let how =
+                    "on some reloads, Traefik disables all instances for one that is disabled";
+                return Some(Intrusion::Breaks(how.into()));
+            }
+            let own = self.labels(name, &canary.tags).linked().shared();
+            let redefined = own.0.iter().find(|(object, options)| {
+                production
+                    .0
+                    .get(object)
+                    .is_some_and(|theirs| theirs != *options)
+            });
+            let joins = own
+                .0
+                .contains_key(&Object::service(&service.protocol, &service.name))
+                || own
+                    .of(Kind::Router)
+                    .any(|(router, options)| production.rival_of(router, options).is_some());
+            let surely_exposed = self.switch(&canary.tags, "enable") == Some(true)
+                || self.switch(tags, "enable").is_none();
+            match redefined {
+                None if !joins => None,
+                _ if !surely_exposed => Some(Intrusion::MayBreak(
+                    "if Traefik exposes services by default, as it does unless told otherwise",
+                )),
+                Some((object, _)) => Some(Intrusion::Breaks(format!(
+                    "its entry defines the {object} differently, so Traefik deletes that"
+                ))),
+                None => Some(Intrusion::Joins(Share::from_weights(
+                    count(&behind.others),
+                    count(&behind.canaries),
+                ))),
+            }
+        };
+        behind.canaries.iter().filter_map(of).max()
+    }
+
+    /// Traefik merges the instances of one name, so only what is particular to one may differ.
+    pub(in crate::plan::routing) fn conform(
+        &self,
+        tags: &mut Vec<String>,
+        promoted: &[String],
+    ) -> Option<String> {
+        let shared = |tag: &&String| {
+            let label = Label::parse(tag, &self.prefix);
+            self.owns(tag) && label.is_none_or(|label| label.option != "loadbalancer.server.port")
+        };
+        let own: BTreeSet<_> = tags.iter().filter(shared).collect();
+        if own == promoted.iter().filter(shared).collect() {
+            return None;
+        }
+        tags.retain(|tag| !shared(&tag));
+        tags.extend(promoted.iter().filter(shared).cloned());
+        Some(
+            "the canaries share a name with promoted instances but have other Traefik tags, so \
+             they carry the promoted instances' until promotion"
+                .into(),
+        )
+    }
+}
+
+/// The canary's objects that would replace, join or outbid one of production's.
+fn collide(own: &Labels, production: &Labels, warnings: &mut BTreeSet<String>) -> Vec<Object> {
+    let mut collisions = Vec::new();
+    for (object, options) in &own.0 {
+        match (
+            production.0.get(object),
+            production.rival_of(object, options),
+        ) {
+            (None, None) => continue,
+            // The canary's routers find production's identical copy, so nothing is lost.
+            (Some(theirs), _) if object.kind == Kind::Middleware && theirs == options => {}
+            (Some(_), _) => {
+                warnings.insert(format!(
+                    "canary_tags redefine production's {object}, so those tags are left out; \
+                     give it another name in canary_tags"
+                ));
+            }
+            (None, Some(rival)) => {
+                warnings.insert(format!(
+                    "{object} in canary_tags has the rule of production's {rival}, so its tags \
+                     are left out; give the canaries a rule of their own"
+                ));
+            }
+        }
+        collisions.push(object.clone());
+    }
+    collisions
+}

@@ -1,0 +1,120 @@
+//! The routers that give canaries a share of routes that name no service of perch's, and previews.
+//!
+//! Each leads to services of the catalog. When one of those is missing, Traefik disables the router,
+//! and its requests fall through to the user's own.
+
+use serde_json::{Value, json};
+
+use super::labels::{Labels, Object};
+use super::services::Router;
+use super::shadow::{Neighbours, Shadow};
+use super::twin::Anchors;
+use super::{Service, Traefik, Version, in_catalog, in_file, weighted};
+use crate::model::{Instance, Share};
+use crate::plan::routing::Pool;
+
+/// The twin of one production service, as every passing canary has it.
+pub(super) struct Twin {
+    pub(super) name: String,
+    anchors: Anchors,
+    pub(super) is_open: bool,
+    has_health_check: bool,
+}
+
+impl Twin {
+    /// `None` without passing canaries, or while an agent has not given one its twin.
+    pub(super) fn of(service: &Service, pool: &Pool, traefik: &Traefik) -> Option<Self> {
+        let canaries = pool.canaries.as_ref()?;
+        let passing: Vec<&Instance> = canaries.passing().collect();
+        let canary = &passing.first()?.name;
+        let anchors = Anchors::new(canary, &canaries.candidacy.deployment, pool, traefik);
+        let name = service.twin(canary);
+        let labels = Vec::from_iter(
+            passing
+                .iter()
+                .map(|entry| Labels::explicit(&entry.tags, &traefik.prefix)),
+        );
+        let object = |name: &str| Object::service(&service.protocol, name);
+        let has = |labels: &Labels, name: &str| labels.0.contains_key(&object(name));
+        let options = labels[0].0.get(&object(&name))?;
+        let anchored = labels.iter().all(|own| has(own, &anchors.present));
+        anchored.then(|| Self {
+            is_open: labels.iter().any(|own| has(own, &anchors.open)),
+            has_health_check: options
+                .keys()
+                .any(|option| option.starts_with("loadbalancer.healthcheck")),
+            name,
+            anchors,
+        })
+    }
+
+    /// Adds the services that split `service`'s requests, and returns the one for routers to name.
+    pub(super) fn split(
+        &self,
+        service: &Service,
+        names: &Naming,
+        share: Share,
+        version: Version,
+        section: &mut Value,
+    ) -> String {
+        let (split, gate) = (names.split(service), names.name("share", &service.name));
+        let child = (&*in_catalog(&self.name), self.has_health_check);
+        section["services"][&split] = weighted::parent(service, Some(child), share, version);
+        section["services"][&gate] = anchored(&in_file(&split), &self.anchors.open);
+        gate
+    }
+
+    /// Adds the service that previews lead to, and returns its name.
+    pub(super) fn preview(&self, service: &Service, names: &Naming, section: &mut Value) -> String {
+        let name = names.name("preview", &service.name);
+        section["services"][&name] = anchored(&in_catalog(&self.name), &self.anchors.present);
+        name
+    }
+}
+
+/// A service that leads to `child` for as long as the catalog has `anchor`.
+pub(super) fn anchored(child: &str, anchor: &str) -> Value {
+    json!({
+        "weighted": {
+            "services": [
+                { "name": child, "weight": 1 },
+                { "name": in_catalog(anchor), "weight": 0 },
+            ],
+        },
+    })
+}
+
+pub(super) fn shadow(
+    router: &Router,
+    neighbours: &Neighbours,
+    version: Version,
+) -> Result<Shadow, String> {
+    let shadow = Shadow::of(&router.object, &router.options, version)?;
+    shadow.raised(1, neighbours, &[router.object.clone()].into())
+}
+
+/// The names in the file for what belongs to one pool.
+pub(super) struct Naming<'a>(pub(super) &'a str);
+
+impl Naming<'_> {
+    pub(super) fn overlay(&self, router: &Router) -> String {
+        self.name("share", &router.object.name)
+    }
+
+    pub(super) fn preview(&self, router: &Router) -> String {
+        self.name("preview", &router.object.name)
+    }
+
+    pub(super) fn split(&self, service: &Service) -> String {
+        self.name("split", &service.name)
+    }
+
+    /// `age` counts the editions from the newest.
+    pub(super) fn cover(&self, age: usize, of: &str) -> String {
+        self.name(&format!("cover{age}"), of)
+    }
+
+    pub(super) fn name(&self, purpose: &str, of: &str) -> String {
+        format!("{}_{purpose}_{of}", self.0)
+    }
+}

@@ -1,0 +1,371 @@
+//! What Traefik does with a pool, going by the catalog, by `perch traefik`'s entries, and by its API.
+
+use std::collections::BTreeMap;
+
+use serde_json::Value;
+
+use super::cover::{self, Edition};
+use super::labels::Object;
+use super::overlay::{self, Naming, Twin};
+use super::services::Router;
+use super::shadow::Neighbours;
+use super::{Service, Traefik, Version, in_catalog, in_file, options, weighted};
+use crate::model::{Keeper, Share, StoredSplit};
+use crate::plan::routing::{Pool, Reading, Route, RouterKind, Unsplit, Witness};
+
+/// The API's answers about the objects that Traefik has. Their names end in `@provider`.
+pub(crate) type Seen = BTreeMap<Object, Value>;
+
+pub(super) const NO_KEEPER: &str = "no `perch traefik` shows in Consul; run one beside each Traefik, \
+     with a token that may write the service perch-traefik, or pass --traefik-api";
+
+/// One way by which requests come to a production service.
+struct Way<'a> {
+    service: &'a Service<'a>,
+    /// `None` for routers of other providers that name the weighted service.
+    router: Option<&'a Router>,
+    twin: Option<Twin>,
+    /// The user's router is gone or outranked, and a cover takes its requests.
+    is_covered: bool,
+    split: Result<(), Unsplit>,
+}
+
+impl Way<'_> {
+    fn overlaid(&self) -> Option<&Router> {
+        self.router.filter(|router| !router.via_file)
+    }
+}
+
+impl Traefik {
+    pub(in crate::plan::routing) fn lookups(&self, pool: &Pool) -> Vec<Object> {
+        let (names, mut objects) = (Naming(pool.name), Vec::new());
+        for service in Service::all(pool, self) {
+            let own = [
+                &service.child_names()[..],
+                &[names.split(&service), names.cover(0, &service.name)],
+            ]
+            .concat();
+            let services = service.weighted.iter().chain(&own);
+            objects.extend(services.map(|name| file_service(&service, name)));
+            for router in &service.routers {
+                let [top, low] = covers(router, &names);
+                let own = [names.overlay(router), names.preview(router), top, low];
+                let own = own.map(|name| router.object.renamed(in_file(&name)));
+                objects.extend(own.into_iter().chain([users(router)]));
+            }
+        }
+        objects
+    }
+
+    pub(in crate::plan::routing) fn read(
+        &self,
+        pool: &Pool,
+        witness: &Witness,
+        reading: &mut Reading,
+    ) {
+        let services = Service::all(pool, self);
+        let ways = self.ways(&services, pool, witness);
+        let preview = pool.canaries.as_ref();
+        let preview = preview.and_then(|canaries| canaries.candidacy.preview.as_ref());
+        for way in &ways {
+            let rule = match way.router.map(|router| router.options.get("rule")) {
+                Some(Some(rule)) => rule.clone(),
+                Some(None) => "by its default rule".into(),
+                None => format!("through {}", in_file(&way.service.weighted[0])),
+            };
+            if let Some(header) = preview.filter(|_| has_preview(way)) {
+                let side_route = format!("{rule} with the header {}", header.name);
+                reading.side_routes.push((RouterKind::Traefik, side_route));
+            }
+            let behind = pool.behind(way.service.front, &witness.canaries);
+            reading.routes.push(Route {
+                router: RouterKind::Traefik,
+                rule,
+                split: way.split.clone(),
+                intrusion: self.intrusion(way.service, &behind),
+            });
+        }
+
+        let down = self.keepers(witness).filter(|_| !ways.is_empty());
+        reading.doubts.extend(down.filter_map(outage));
+        let unwitnessed = witness.traefik.is_none() && self.keepers(witness).next().is_none();
+        if unwitnessed && pool.canaries.is_some() && ways.iter().any(|way| way.split.is_ok()) {
+            let doubt = format!(
+                "Traefik's share of {} is not confirmed: {NO_KEEPER}",
+                pool.name
+            );
+            reading.doubts.insert(doubt);
+        }
+    }
+
+    pub(in crate::plan::routing) fn share(
+        &self,
+        pool: &Pool,
+        stored: &StoredSplit,
+        witness: &Witness,
+    ) -> Option<Share> {
+        let services = Service::all(pool, self);
+        let wanted = pool.share(stored).ok().map(|share| pool.in_effect(share));
+        let is_stale = self.keepers(witness).any(|keeper| keeper.trouble.is_some());
+        let share = |way: &Way| {
+            let is_open = way.twin.as_ref().is_some_and(|twin| twin.is_open);
+            match (&witness.traefik, &way.split) {
+                (Some(seen), _) => Some(running(way, pool, seen)),
+                _ if way.overlaid().is_some() && !is_open => Some(Share::NONE),
+                _ if is_stale => None,
+                (None, Ok(())) => wanted,
+                // One whose token may not write could be at work all the same.
+                (None, Err(Unsplit::NotSetUp(NO_KEEPER))) => {
+                    wanted.filter(|&wanted| wanted == Share::NONE)
+                }
+                (None, Err(_)) => Some(Share::NONE),
+            }
+        };
+        let ways = self.ways(&services, pool, witness);
+        let mut shares = ways.iter().map(share);
+        shares.try_fold(Share::NONE, |most, share| Some(most.max(share?)))
+    }
+
+    pub(in crate::plan::routing) fn confirm(
+        &self,
+        pool: &Pool,
+        stored: &StoredSplit,
+        witness: &Witness,
+    ) -> Result<(), String> {
+        let (services, wanted) = (
+            Service::all(pool, self),
+            pool.in_effect(pool.share(stored)?),
+        );
+        let canaries = pool.canaries.as_ref().filter(|canaries| {
+            !stored.withdraws(&canaries.candidacy.deployment) && canaries.passing().next().is_some()
+        });
+        let name = pool.name;
+        for way in self.ways(&services, pool, witness) {
+            if way.split.is_err() && wanted != Share::NONE {
+                continue;
+            }
+            let is_open = way.twin.as_ref().is_some_and(|twin| twin.is_open);
+            if way.overlaid().is_some() && wanted != Share::NONE && !is_open {
+                return Err(format!(
+                    "the canaries of {name} are not open to a share; check the agents on their nodes"
+                ));
+            }
+            let Some(seen) = &witness.traefik else {
+                let needs_keeper = way.overlaid().is_none() || is_open;
+                match self.keepers(witness).find_map(outage) {
+                    Some(outage) if needs_keeper => return Err(outage),
+                    _ => continue,
+                }
+            };
+            let share = running(&way, pool, seen);
+            if share != wanted {
+                return Err(format!(
+                    "Traefik still gives the canaries of {name} {share}%; {}",
+                    hindrance(&way, pool, seen)
+                ));
+            }
+            // At 0% a canary changes no weight, but it does change previews.
+            let previews = canaries.is_some_and(|own| own.candidacy.preview.is_some());
+            let preview = way.router.map(|router| Naming(name).preview(router));
+            let preview = way
+                .router
+                .zip(preview)
+                .and_then(|(router, preview)| seen.get(&router.object.renamed(in_file(&preview))));
+            let has_child = way.service.child_names().iter().any(|child| {
+                let child = seen.get(&file_service(way.service, child));
+                child.is_some_and(|child| child["weighted"].is_null())
+            });
+            let lags = match (way.overlaid(), &way.split) {
+                (_, Err(_)) => false,
+                _ if way.is_covered => false,
+                (Some(_), _) => preview.is_some_and(is_enabled) != (previews && has_preview(&way)),
+                (None, _) => has_child != canaries.is_some(),
+            };
+            if lags || (way.split.is_ok() && weighted(way.service, seen).next().is_none()) {
+                return Err(format!(
+                    "Traefik has not caught up with the canaries of {name}; {}",
+                    hindrance(&way, pool, seen)
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn keepers<'w>(&self, witness: &'w Witness) -> impl Iterator<Item = &'w Keeper> {
+        let keepers = witness.keepers.iter();
+        keepers.filter(|keeper| keeper.prefix == self.prefix)
+    }
+
+    /// The oldest that a `perch traefik` writes for.
+    pub(super) fn version(&self, witness: &Witness) -> Version {
+        let versions = self.keepers(witness);
+        let versions = versions.filter_map(|keeper| keeper.traefik_version.parse().ok());
+        versions.min().unwrap_or(Version::LATEST)
+    }
+
+    fn ways<'a>(&self, services: &'a [Service], pool: &Pool, witness: &Witness) -> Vec<Way<'a>> {
+        let neighbours = Neighbours::new(&witness.names, self);
+        let is_covered = cover::is_needed(pool, &Edition::all(pool, self), true);
+        let mut ways = Vec::new();
+        for service in services {
+            let elsewhere = witness.traefik.iter().any(|seen| {
+                weighted(service, seen).any(|parent| parent["usedBy"][0].is_string())
+                    && !service.is_routed_via_file()
+            });
+            let in_tags = service
+                .routers
+                .iter()
+                .filter(|_| self.serves(&service.front.tags));
+            for router in in_tags.map(Some).chain(elsewhere.then_some(None)) {
+                let mut way = Way {
+                    service,
+                    router,
+                    twin: Twin::of(service, pool, self),
+                    is_covered,
+                    split: Ok(()),
+                };
+                way.split = self.splits(&way, pool, &neighbours, witness);
+                ways.push(way);
+            }
+        }
+        ways
+    }
+
+    fn splits(
+        &self,
+        way: &Way,
+        pool: &Pool,
+        neighbours: &Neighbours,
+        witness: &Witness,
+    ) -> Result<(), Unsplit> {
+        let (service, version) = (way.service, self.version(witness));
+        if let (Some(seen), Some(router)) = (&witness.traefik, way.router)
+            && !way.is_covered
+            && !seen.contains_key(&users(router))
+        {
+            return Err(Unsplit::NotSetUp(
+                "the Traefik at --traefik-api does not have that router",
+            ));
+        }
+        service.reachable(self).map_err(Unsplit::Refused)?;
+        let Some(router) = way.overlaid() else {
+            let copy = options::service(&service.protocol, &service.options, version);
+            return copy.refusal.map_or(Ok(()), |why| {
+                Err(Unsplit::Refused(format!(
+                    "{why}; a router that does not name {} has no such limit",
+                    in_file(&service.weighted[0])
+                )))
+            });
+        };
+        let reads_file = witness
+            .traefik
+            .iter()
+            .any(|seen| weighted(service, seen).count() > 0);
+        if !reads_file && self.keepers(witness).next().is_none() {
+            return Err(Unsplit::NotSetUp(NO_KEEPER));
+        }
+        overlay::shadow(router, neighbours, version).map_err(Unsplit::Refused)?;
+        let has_canaries = pool
+            .canaries
+            .iter()
+            .any(|own| own.passing().next().is_some());
+        if has_canaries && way.twin.is_none() {
+            return Err(Unsplit::Refused(
+                "their entries lack the tags for it; check that the agents on their nodes run, \
+                 and are 0.2 or later"
+                    .into(),
+            ));
+        }
+        Ok(())
+    }
+}
+
+/// The share that Traefik runs on `way`.
+fn running(way: &Way, pool: &Pool, seen: &Seen) -> Share {
+    let (service, names) = (way.service, Naming(pool.name));
+    let runs = |router: &Router, name: &str| {
+        let router = seen.get(&router.object.renamed(in_file(name)));
+        router.is_some_and(is_enabled)
+    };
+    let share = |parent: Option<&Value>| {
+        parent.map_or(Share::NONE, |parent| {
+            match parent["weighted"]["services"][0]["name"].as_str() {
+                Some(child) if child.starts_with(&names.cover(0, "")) => cover::share_in(parent),
+                _ => weighted::share_in(parent, |child| child != in_catalog(&service.name)),
+            }
+        })
+    };
+    let named = |name: String| share(seen.get(&file_service(service, &name)));
+    let has_cover = |router: &Router| {
+        let [top, low] = covers(router, &names);
+        runs(router, &top) || (way.is_covered && runs(router, &low))
+    };
+    match way.router {
+        Some(router) if has_cover(router) => named(names.cover(0, &service.name)),
+        Some(router) if !router.via_file && runs(router, &names.overlay(router)) => {
+            named(names.split(service))
+        }
+        Some(router) if !router.via_file => Share::NONE,
+        _ => share(weighted(service, seen).next()),
+    }
+}
+
+/// The names of the copies of `router` above and below it.
+fn covers(router: &Router, names: &Naming) -> [String; 2] {
+    let name = &router.object.name;
+    [names.cover(0, name), names.name("fallback", name)]
+}
+
+/// What to do about a Traefik that is behind on `way`.
+fn hindrance(way: &Way, pool: &Pool, seen: &Seen) -> String {
+    let names = Naming(pool.name);
+    let own = way.overlaid().into_iter().flat_map(|router| {
+        [names.overlay(router), names.preview(router)]
+            .map(|name| router.object.renamed(in_file(&name)))
+    });
+    let mut errors = own.filter_map(|router| seen.get(&router)?["error"][0].as_str());
+    match errors.next() {
+        Some(error) => format!(
+            "it says of perch's router: {error}; if it has constraints, canary_tags must meet them"
+        ),
+        None if weighted(way.service, seen).next().is_none() => format!(
+            "it has no service {}; check that its file provider reads the file of `perch traefik`",
+            in_file(&way.service.weighted[0])
+        ),
+        None => "check that `perch traefik` runs, and is 0.2 or later".into(),
+    }
+}
+
+pub(super) fn outage(keeper: &Keeper) -> Option<String> {
+    let Keeper { id, node, .. } = keeper;
+    Some(format!(
+        "`perch traefik` on node {node} is down or out of sync ({}), so its file may be stale; \
+         check that `perch traefik` runs there, or if that Traefik is gone, run `consul services \
+         deregister -id={id}` there",
+        keeper.trouble.as_ref()?.trim()
+    ))
+}
+
+fn has_preview(way: &Way) -> bool {
+    let has_rule = way
+        .router
+        .is_some_and(|own| own.options.contains_key("rule"));
+    has_rule && !way.is_covered && way.split.is_ok() && way.service.protocol == "http"
+}
+
+fn weighted<'s>(service: &Service, seen: &'s Seen) -> impl Iterator<Item = &'s Value> {
+    let names = service.weighted.iter();
+    names.filter_map(move |name| seen.get(&file_service(service, name)))
+}
+
+fn file_service(service: &Service, name: &str) -> Object {
+    Object::service(&service.protocol, &in_file(name))
+}
+
+fn users(router: &Router) -> Object {
+    router.object.renamed(in_catalog(&router.object.name))
+}
+
+fn is_enabled(router: &Value) -> bool {
+    router["status"] != "disabled"
+}

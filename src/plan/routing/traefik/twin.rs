@@ -1,0 +1,183 @@
+//! What a canary's entry carries for the overlay: a twin of each production service, and anchors.
+//!
+//! A twin has its service's options tag for tag, so no guard is lost for being unknown to perch. As
+//! part of the catalog it follows Consul's checks whether or not `perch traefik` runs.
+//!
+//! An anchor is a service that gets no request. The file names it with weight 0, so Traefik disables
+//! the overlay once it is gone, however stale the file. Its name is a digest of the deployment and
+//! of production's tags, so an overlay serves neither the next release nor past a change of guards.
+
+use std::collections::BTreeSet;
+
+use super::labels::{Kind, Label, Labels, Object, Options};
+use super::{Service, Traefik};
+use crate::model::digest;
+use crate::plan::routing::{Applicant, Pool};
+
+/// Options that say how to reach one version's instances, and guard nothing.
+const OF_THE_VERSION: [&str; 3] = [
+    "loadbalancer.server.",
+    "loadbalancer.serverstransport",
+    "loadbalancer.healthcheck",
+];
+
+const OPEN: &str = "_open";
+const SHUT: &str = "_shut";
+
+pub(super) struct Anchors {
+    /// There while the canaries are.
+    pub(super) present: String,
+    /// There unless their share has been set to 0, which so takes no `perch traefik`.
+    pub(super) open: String,
+    /// In place of `open`. With two services an instance gets no default router, which would be a
+    /// way past production's guards.
+    shut: String,
+}
+
+impl Anchors {
+    pub(super) fn new(canary: &str, deployment: &str, pool: &Pool, traefik: &Traefik) -> Self {
+        let labels = pool
+            .fronts()
+            .flat_map(|front| Labels::explicit(&front.tags, &traefik.prefix).shared().0);
+        let labels = labels.map(|(object, options)| (object.path(), options));
+        let present = format!("{canary}_{}", digest(&(deployment, Vec::from_iter(labels))));
+        Self {
+            open: format!("{present}{OPEN}"),
+            shut: format!("{present}{SHUT}"),
+            present,
+        }
+    }
+
+    /// The anchor `present`, if `service` is any anchor of the canaries named `canary`.
+    pub(super) fn present_in<'s>(canary: &str, service: &'s str) -> Option<&'s str> {
+        let mut suffixes = [OPEN, SHUT, ""].into_iter();
+        let present = suffixes.find_map(|suffix| service.strip_suffix(suffix))?;
+        let digest = present.strip_prefix(canary)?.strip_prefix('_')?;
+        (digest.len() == 8 && digest.chars().all(|c| c.is_ascii_hexdigit())).then_some(present)
+    }
+}
+
+impl Traefik {
+    pub(in crate::plan::routing) fn equip(
+        &self,
+        canary: &Applicant,
+        pool: &Pool,
+        tags: &mut Vec<String>,
+    ) {
+        let mut services = Service::all(pool, self);
+        services.retain(|service| {
+            let mut routers = service.routers.iter();
+            service.reachable(self).is_ok()
+                && routers.any(|router| router.options.contains_key("rule"))
+        });
+        if services.is_empty() || canary.port == 0 {
+            return;
+        }
+        let port = || Options::from([("loadbalancer.server.port".into(), canary.port.to_string())]);
+        let mut added = self.spell_out(canary.name, tags, &port());
+
+        let anchors = Anchors::new(canary.name, canary.deployment, pool, self);
+        let gate = if canary.shut {
+            &anchors.shut
+        } else {
+            &anchors.open
+        };
+        let next = Labels::effective(canary.name, canary.next_tags, &self.prefix);
+        for service in &services {
+            let mut twin = port();
+            twin.extend(twin_options(service, &next));
+            let anchors = [&anchors.present, gate].map(|name| (name.clone(), port()));
+            for (name, options) in [(service.twin(canary.name), twin)]
+                .into_iter()
+                .chain(anchors)
+            {
+                added
+                    .0
+                    .insert(Object::service(&service.protocol, &name), options);
+            }
+        }
+
+        // Traefik must take in the canary if and only if it takes in production.
+        let settings = services.iter().flat_map(|service| &service.front.tags);
+        let settings = settings.filter(|tag| {
+            super::labels::is_setting(tag, &self.prefix)
+                && !self.is_mark(tag)
+                && !tags.contains(tag)
+        });
+        let settings = BTreeSet::from_iter(settings.cloned());
+        tags.extend(settings.into_iter().chain(added.tags(&self.prefix)));
+    }
+
+    /// Leaves an equipped entry named `name` its `own` tags, and anchors that are shut.
+    pub(in crate::plan::routing) fn shut(
+        &self,
+        name: &str,
+        own: &[String],
+        tags: &mut Vec<String>,
+    ) {
+        let own = Labels::explicit(own, &self.prefix);
+        tags.retain_mut(|tag| {
+            let Some(Label { object, .. }) = Label::parse(tag, &self.prefix) else {
+                return true;
+            };
+            let is_added = object.kind == Kind::Service
+                && object.name.starts_with(&format!("{name}_"))
+                && !own.0.contains_key(&object);
+            let anchor = Anchors::present_in(name, &object.name);
+            if let Some(present) = anchor.filter(|_| is_added && object.name.ends_with(OPEN)) {
+                *tag = tag.replacen(&object.name, &format!("{present}{SHUT}"), 1);
+            }
+            !is_added || anchor.is_some()
+        });
+    }
+
+    /// Clears `tags` of what would hide the twins. Returns the defaults that the canary's own routes
+    /// rely on, which Traefik no longer supplies beside other services.
+    fn spell_out(&self, name: &str, tags: &mut Vec<String>, port: &Options) -> Labels {
+        let has_routes = self.serves(tags);
+        tags.retain(|tag| !self.owns(tag) || (has_routes && !self.is_mark(tag)));
+        let mut defaults = Labels::default();
+        if !has_routes {
+            return defaults;
+        }
+        let (explicit, own) = (
+            Labels::explicit(tags, &self.prefix),
+            self.labels(name, tags),
+        );
+        for (object, options) in &own.0 {
+            let missing = match (object.kind, own.only_service(&object.protocol)) {
+                (Kind::Service, _) if !explicit.0.contains_key(object) => port.clone(),
+                (Kind::Router, Some((only, _))) if !options.contains_key("service") => {
+                    Options::from([("service".into(), only.name.clone())])
+                }
+                _ => continue,
+            };
+            defaults.0.insert(object.clone(), missing);
+        }
+        defaults
+    }
+}
+
+fn twin_options(service: &Service, next: &Labels) -> Options {
+    let own = next
+        .0
+        .get(&Object::service(&service.protocol, &service.name))
+        .or_else(|| Some(next.only_service(&service.protocol)?.1))
+        .filter(|own| !own.contains_key("loadbalancer.server.url"))
+        .unwrap_or(&service.options);
+    blend(&service.options, own)
+}
+
+/// Production's options, but for those that the instance's `own` version decides.
+pub(super) fn blend(production: &Options, own: &Options) -> Options {
+    let of_the_version =
+        |option: &str| OF_THE_VERSION.iter().any(|start| option.starts_with(start));
+    let guards = production
+        .iter()
+        .filter(|(option, _)| !of_the_version(option));
+    let ways = own.iter().filter(|(option, _)| of_the_version(option));
+    guards
+        .chain(ways)
+        .map(|(option, value)| (option.clone(), value.clone()))
+        .collect()
+}

@@ -6,12 +6,12 @@ use anyhow::{bail, ensure};
 use futures_util::{StreamExt, TryStreamExt, stream};
 
 use crate::agent::consider;
-use crate::consul::Survey;
-use crate::http::{Error, Index, PARALLEL};
+use crate::clients::consul::Survey;
+use crate::clients::http::{Error, Index, PARALLEL};
+use crate::clients::nomad::Nomad;
 use crate::model::{
     Allocation, Health, Instance, JobRef, Node, Presence, Provider, Scope, StoredSplit,
 };
-use crate::nomad::Nomad;
 use crate::plan::diagnose::{self, ConsulSide, JobStatus, NomadSide};
 use crate::plan::reconcile::{Config, Fact, View};
 use crate::plan::routing::Routers;

@@ -28,18 +28,14 @@
 
 mod agent;
 mod cli;
-mod consul;
-mod http;
+mod clients;
 mod inspect;
 mod jobfile;
 mod model;
 mod monitor;
-mod nomad;
 mod plan;
-mod prometheus;
 
 mod release;
-mod traefik;
 mod verify;
 mod watch;
 mod weighted;

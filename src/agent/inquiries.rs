@@ -8,9 +8,9 @@ use tokio::net::TcpStream;
 use tokio::sync::Semaphore;
 
 use super::{Context, News};
-use crate::consul::Consul;
-use crate::http::{Error, Index};
-use crate::nomad::Nomad;
+use crate::clients::consul::Consul;
+use crate::clients::http::{Error, Index};
+use crate::clients::nomad::Nomad;
 use crate::plan::reconcile::{Answer, Fact, Question};
 use crate::watch::{Backend, Backoff, Task, follow, insist};
 

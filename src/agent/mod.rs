@@ -16,11 +16,11 @@ use anyhow::Context as _;
 use tokio::sync::mpsc;
 use tracing::info;
 
-use crate::consul::Consul;
-use crate::http::{Error, Index};
+use crate::clients::consul::Consul;
+use crate::clients::http::{Error, Index};
+use crate::clients::nomad::Nomad;
 use crate::model::{Allocation, Node, Scope};
 use crate::monitor::Monitor;
-use crate::nomad::Nomad;
 use crate::plan::reconcile::{self, Answer, Config, Fact, Plan, Question, View};
 use crate::watch::{Backend, Line, insist};
 use inquiries::Ticket;

@@ -9,7 +9,7 @@ use tracing::{info, warn};
 
 use super::turn::{IN_SYNC, Tenure, Turn};
 use super::{Context, News};
-use crate::http::Error;
+use crate::clients::http::Error;
 use crate::model::{Health, Instance, Meta, Presence, Registration, Scope};
 use crate::watch::Backend;
 

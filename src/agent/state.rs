@@ -12,7 +12,7 @@ use super::inquiries::Inquiries;
 use super::watches::Watches;
 use super::writer::Writer;
 use super::{Context, News, presence};
-use crate::http::Error;
+use crate::clients::http::Error;
 use crate::model::AllocRef;
 use crate::plan::reconcile::{self, Fact, Plan, Problem, Question, View, Wait};
 use crate::watch::{Backend, Line, Task};

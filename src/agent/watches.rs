@@ -9,7 +9,7 @@ use reqwest::StatusCode;
 
 use super::subscription::{self, Keys};
 use super::{Context, News};
-use crate::http::{Error, Index};
+use crate::clients::http::{Error, Index};
 use crate::model::{AllocRef, Allocation, Node};
 use crate::watch::{Backend, Task, follow, insist, jittered};
 

@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 use metrics::{counter, histogram};
 use tracing::{debug, info, warn};
 
-use crate::consul::Consul;
-use crate::http::Error;
+use crate::clients::consul::Consul;
+use crate::clients::http::Error;
 use crate::plan::reconcile::{Action, Plan, Reason, Write};
 use crate::watch::Backoff;
 

@@ -2,9 +2,9 @@
 
 use std::path::PathBuf;
 
-use crate::consul::Consul;
-use crate::http::{Endpoint, TlsOptions, Token};
-use crate::nomad::Nomad;
+use crate::clients::consul::Consul;
+use crate::clients::http::{Endpoint, TlsOptions, Token};
+use crate::clients::nomad::Nomad;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Nomad")]

@@ -3,9 +3,9 @@
 use std::path::PathBuf;
 
 use super::options::Namespace;
+use crate::clients::nomad::{JobBody, Nomad};
 use crate::jobfile::{Inputs, JobFile};
 use crate::model::JobRef;
-use crate::nomad::{JobBody, Nomad};
 use crate::release::{Notice, Tell, first_contact};
 
 #[derive(clap::Args)]

@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use clap::builder::NonEmptyStringValueParser;
 
+use crate::clients::traefik::TraefikApi;
 use crate::model::{JobRef, Prefixes};
 use crate::plan::rollout::Drain;
 use crate::plan::routing::Routers;
 use crate::release::Traffic;
-use crate::traefik::TraefikApi;
 
 #[derive(clap::Args)]
 pub(super) struct Format {

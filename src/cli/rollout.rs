@@ -10,8 +10,8 @@ use super::connection::NomadArgs;
 use super::daemon::stop_signal;
 use super::options::{Format, TrafficArgs, duration};
 use super::output::{Report, note, table};
+use crate::clients::nomad::Nomad;
 use crate::model::{Ending, JobRef, short};
-use crate::nomad::Nomad;
 use crate::plan::rollout::{Drain, Goal, Order, Outcome, Record, Rules, Stop, Unfinished};
 use crate::release::{Runner, Steps, Tell};
 

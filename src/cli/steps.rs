@@ -8,10 +8,10 @@ use reqwest::header::HeaderValue;
 
 use super::options::{DrainArgs, duration};
 use super::output::table;
+use crate::clients::prometheus::Prometheus;
 use crate::model::Share;
 use crate::plan::rollout::evidence::Timing;
 use crate::plan::rollout::{Order, Step};
-use crate::prometheus::Prometheus;
 use crate::release::{Analysis, Figures, Probe, Steps};
 
 #[derive(clap::Args)]

@@ -14,7 +14,7 @@ use url::Url;
 
 use super::options::{Format, duration};
 use super::output::{Report, note, table};
-use crate::http::TlsOptions;
+use crate::clients::http::TlsOptions;
 use crate::model::{Header, Share};
 use crate::verify::{self, Assessment, Expectation, Load, Marker, Tally, Target, page};
 

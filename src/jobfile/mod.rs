@@ -13,8 +13,8 @@ use anyhow::{Context, anyhow, bail, ensure};
 use reqwest::StatusCode;
 use serde_json::Value;
 
+use crate::clients::nomad::{JobBody, Nomad};
 use crate::model::file_limits::{check_hcl, check_hcl_in_json, parse_json};
-use crate::nomad::{JobBody, Nomad};
 pub(crate) use syntax::parse_hcl;
 pub(crate) use text::TextFile;
 pub(crate) use variables::Inputs;

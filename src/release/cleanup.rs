@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use anyhow::{bail, ensure};
 
-use crate::consul::Consul;
-use crate::http::Index;
+use crate::clients::consul::Consul;
+use crate::clients::http::Index;
 use crate::model::{Instance, Presence};
 
 /// Tells `removed` each ID as it goes. Without `force`, it leaves no name without a passing instance.

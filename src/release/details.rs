@@ -4,13 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::Runner;
-use crate::consul::Consul;
-use crate::http::Index;
+use crate::clients::consul::Consul;
+use crate::clients::http::Index;
+use crate::clients::nomad::Nomad;
 use crate::model::{
     AddressMode, AllocRef, Allocation, Health, Instance, Job, JobRef, Placement, Provider,
     host_port,
 };
-use crate::nomad::Nomad;
 use crate::plan::rollout::{FailedTask, Failure};
 
 /// For Consul, without which some jobs are released.

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use anyhow::Context;
 
-use crate::consul::Consul;
-use crate::http::Error;
+use crate::clients::consul::Consul;
+use crate::clients::http::Error;
 use crate::model::JobRef;
 use crate::watch::Task;
 

@@ -15,7 +15,7 @@ mod traffic;
 
 use std::time::{Duration, Instant};
 
-use crate::http;
+use crate::clients::http;
 use crate::plan::rollout::{Event, FIRST_CONTACT, Fault, Record};
 use crate::watch::Backoff;
 pub(crate) use cleanup::cleanup;

@@ -9,8 +9,8 @@ use tokio::sync::{Notify, watch};
 
 use super::lease::Lease;
 use super::{Observation, Runner, fault};
-use crate::consul::Survey;
-use crate::http::{Error, Index};
+use crate::clients::consul::Survey;
+use crate::clients::http::{Error, Index};
 use crate::model::Placement;
 use crate::plan::rollout::{
     Action, Agents, BLIND, Entries, Facts, Fault, Keys, Plan, Read, Routing, Snapshot, Source,

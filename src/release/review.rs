@@ -2,9 +2,9 @@
 
 use super::submit::validation;
 use super::{Tell, Traffic, first_contact};
-use crate::http::Index;
+use crate::clients::http::Index;
+use crate::clients::nomad::{JobBody, Nomad};
 use crate::model::{Job, JobRef};
-use crate::nomad::{JobBody, Nomad};
 use crate::plan::diagnose::{self, Intent, Review, Surroundings};
 
 /// Asks Consul only about a job that uses perch.

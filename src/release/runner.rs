@@ -10,8 +10,8 @@ use super::lease::Lease;
 use super::readers::{Readers, Watches};
 use super::steps::Trials;
 use super::{Deployable, Notice, Steps, Tell, Traffic};
+use crate::clients::nomad::Nomad;
 use crate::model::JobRef;
-use crate::nomad::Nomad;
 use crate::plan::rollout::{Event, Facts, Order, Outcome, Record, Reply, Rollout, Stop};
 
 /// Before acting again after an action that came to nothing.

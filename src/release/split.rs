@@ -5,9 +5,9 @@ use std::time::Duration;
 use anyhow::{Context, anyhow, bail, ensure};
 
 use super::{Traffic, details, fault};
-use crate::http::Index;
+use crate::clients::http::Index;
+use crate::clients::nomad::Nomad;
 use crate::model::{Deployment, JobRef, Placement, Share, short};
-use crate::nomad::Nomad;
 use crate::plan::rollout::{self, ServiceRoutes};
 
 /// How long taking traffic off waits for Nomad, which it can do without.

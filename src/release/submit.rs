@@ -3,9 +3,9 @@
 use anyhow::{Context, bail, ensure};
 
 use super::{Notice, Runner, first_contact, review};
-use crate::http::Index;
+use crate::clients::http::Index;
+use crate::clients::nomad::{JobBody, Nomad};
 use crate::model::{Job, JobKind, JobRef};
-use crate::nomad::{JobBody, Nomad};
 use crate::plan::diagnose::{Intent, Review};
 use crate::plan::rollout::{BLIND, Draft, Reply};
 

@@ -4,12 +4,12 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::fault;
-use crate::consul::{Consul, Survey};
-use crate::http::{Error, Index};
+use crate::clients::consul::{Consul, Survey};
+use crate::clients::http::{Error, Index};
+use crate::clients::traefik::TraefikApi;
 use crate::model::{Instance, JobRef, Placement, Prefixes, Role, Share, Split, StoredSplit};
 use crate::plan::rollout::{Fault, Holder, Keys, Routing, ServiceRoutes};
 use crate::plan::routing::{Catalog, Pool, Routers, Witness};
-use crate::traefik::TraefikApi;
 
 /// For Traefik's API. The catalog tells something without it.
 const PATIENCE: Duration = Duration::from_secs(3);

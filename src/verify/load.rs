@@ -9,7 +9,7 @@ use tokio::time::Instant;
 use url::Url;
 
 use super::Marker;
-use crate::http::{Cause, TlsOptions, client_builder};
+use crate::clients::http::{Cause, TlsOptions, client_builder};
 
 /// A version is looked for in this much of a body. The rest is read and dropped.
 const MAX_BODY: usize = 1 << 20;

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use tokio::task::JoinHandle;
 
 pub(crate) use self::backoff::{Backoff, jittered};
-use crate::http::{Error, Index};
+use crate::clients::http::{Error, Index};
 pub(crate) use outage::{Backend, Line, Outages};
 
 /// After a burst, a result that keeps changing is read no more often than this.

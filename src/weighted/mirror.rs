@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use crate::consul::{Consul, Survey};
-use crate::http::Error;
+use crate::clients::consul::{Consul, Survey};
+use crate::clients::http::Error;
 use crate::plan::routing::{Catalog, Names, Pool};
 use crate::watch::jittered;
 

@@ -13,8 +13,8 @@ use serde_json::json;
 use tokio::sync::watch;
 use tracing::{info, warn};
 
-use crate::consul::{Consul, Survey};
-use crate::http::{Error, Index};
+use crate::clients::consul::{Consul, Survey};
+use crate::clients::http::{Error, Index};
 use crate::model::{Keeper, Registration, Share, StoredSplit};
 use crate::monitor::{self, Monitor};
 use crate::plan::routing::Names;

@@ -8,8 +8,8 @@ use tokio::sync::watch;
 use tokio::time::Instant;
 use tracing::{info, warn};
 
-use crate::consul::Consul;
-use crate::http::Error;
+use crate::clients::consul::Consul;
+use crate::clients::http::Error;
 use crate::model::Registration;
 use crate::watch::Outages;
 

@@ -10,8 +10,8 @@ use hcl::eval::{Context, ErrorKind, Evaluate};
 use hcl::{Block, Body, Expression, Value};
 use serde::de::DeserializeOwned;
 
+use crate::clients::prometheus;
 use crate::jobfile::{parse_hcl, read_text};
-use crate::prometheus;
 
 #[derive(Default)]
 pub(crate) struct Analysis {

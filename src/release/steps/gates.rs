@@ -8,9 +8,9 @@ use reqwest::header::HeaderMap;
 use serde_json::Value;
 
 use super::analysis::{Command, Query, Scene, Webhook};
-use crate::http::{self, Cause, TlsOptions};
+use crate::clients::http::{self, Cause, TlsOptions};
+use crate::clients::prometheus::Prometheus;
 use crate::plan::rollout::evidence::Finding;
-use crate::prometheus::Prometheus;
 
 /// `EX_TEMPFAIL`: the gate is closed for now.
 const NOT_YET: i32 = 75;

@@ -13,10 +13,10 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, ensure};
 
 use super::{Tell, first_contact};
+use crate::clients::prometheus::Prometheus;
 use crate::model::Share;
 use crate::plan::rollout::Schedule;
 use crate::plan::rollout::evidence::Timing;
-use crate::prometheus::Prometheus;
 pub(crate) use analysis::Analysis;
 pub(crate) use evidence::{Figures, Measure};
 pub(crate) use probe::Probe;

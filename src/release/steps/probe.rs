@@ -6,7 +6,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use reqwest::header::{HOST, HeaderMap, HeaderValue};
 
-use crate::http::TlsOptions;
+use crate::clients::http::TlsOptions;
 use crate::model::{Instance, host_port};
 use crate::plan::rollout::evidence::Sample;
 use crate::verify::Target;

@@ -6,10 +6,10 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use crate::http::Error;
+use crate::clients::http::Error;
+use crate::clients::prometheus::{Prometheus, Series, any_of};
 use crate::plan::rollout::evidence::Sample;
 use crate::plan::routing::Meters;
-use crate::prometheus::{Prometheus, Series, any_of};
 
 const METRIC: &str = "traefik_service_request_duration_seconds_";
 /// Labels that tell series of one Traefik apart. The others tell which Traefik it is.

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant, SystemTime};
 use serde::Deserialize;
 
 use super::job::{Job, TaskResources, nanos};
-use crate::http::null_as_default;
+use crate::clients::http::null_as_default;
 use crate::model::{Allocation, ClientStatus, JobRef, Port};
 
 /// Converts as it is parsed, so that a listing never holds more than one whole job.

@@ -4,7 +4,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use reqwest::StatusCode;
 use serde_json::Value;
 
-use crate::http::{Endpoint, Error, Http, PARALLEL, System};
+use crate::clients::http::{Endpoint, Error, Http, PARALLEL, System};
 use crate::plan::routing::traefik::{Object, Seen};
 
 const TRAEFIK: System = System {

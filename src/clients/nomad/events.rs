@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::Deserialize;
 
 use super::Nomad;
-use crate::http::{Cause, Error, Index, Reply, null_as_default};
+use crate::clients::http::{Cause, Error, Index, Reply, null_as_default};
 
 /// Nomad sends a heartbeat every 30 s.
 const PATIENCE: Duration = Duration::from_secs(40);

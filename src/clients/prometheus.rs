@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::http::{Endpoint, Error, Http, System};
+use crate::clients::http::{Endpoint, Error, Http, System};
 
 const PROMETHEUS: System = System {
     name: "Prometheus",

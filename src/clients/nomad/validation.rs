@@ -5,7 +5,7 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::{JobBody, Nomad};
-use crate::http::{Error, null_as_default};
+use crate::clients::http::{Error, null_as_default};
 use crate::model::JobRef;
 
 pub(crate) struct Validation {

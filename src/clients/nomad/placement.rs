@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use super::allocation::client_status;
-use crate::http::null_as_default;
+use crate::clients::http::null_as_default;
 use crate::model::{Evaluation, EvaluationState, Placement, Shortfall, TaskState};
 
 #[derive(Deserialize)]

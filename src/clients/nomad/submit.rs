@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{JobBody, Nomad, job, placement, unless_unknown, validation};
-use crate::http::{Error, Index, Request};
+use crate::clients::http::{Error, Index, Request};
 use crate::model::{AllocRef, Evaluation, Forecast, Job, JobRef, Steer};
 
 #[derive(Deserialize)]

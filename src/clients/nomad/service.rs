@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 
 use super::job::{count, nanos};
-use crate::http::null_as_default;
+use crate::clients::http::null_as_default;
 use crate::model::{self, AddressMode, CheckSpec, Meta, OnUpdate, Provider, ServiceSpec, Weights};
 
 #[derive(Deserialize, Default)]

@@ -7,7 +7,7 @@ use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
 use super::service::Service;
-use crate::http::null_as_default;
+use crate::clients::http::null_as_default;
 use crate::model::{self, Claim, JobKind, Meta, ServiceSpec, Surge};
 
 /// The attribute of the constraint that holds a group's [`SurgeNote`].

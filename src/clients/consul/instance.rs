@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 
-use crate::http::null_as_default;
+use crate::clients::http::null_as_default;
 use crate::model::{self, CheckState, Health, Instance, Meta};
 
 #[derive(Deserialize)]

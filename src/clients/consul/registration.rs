@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::{Consul, instance};
-use crate::http::{Error, Request};
+use crate::clients::http::{Error, Request};
 use crate::model::{Check, Health, Instance, Probe, Registration};
 
 /// Consul removes an entry that is critical for this long, which matters only while perch is down.

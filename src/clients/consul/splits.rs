@@ -7,7 +7,7 @@ use reqwest::{Method, StatusCode};
 use serde::Deserialize;
 
 use super::{Consul, FILTERED};
-use crate::http::{Cause, Error, Index, Request};
+use crate::clients::http::{Cause, Error, Index, Request};
 use crate::model::{JobRef, Revision, Share, Split, StoredSplit};
 
 /// A job's key, with all that a writer must know of it.

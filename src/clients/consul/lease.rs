@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::Consul;
-use crate::http::{Cause, Error};
+use crate::clients::http::{Cause, Error};
 use crate::model::{JobRef, Revision, Split, StoredSplit};
 
 const RIGHT: &str = "session:write on the Consul agent's node";

@@ -17,7 +17,9 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use reqwest::{Method, StatusCode};
 use serde::Deserialize;
 
-use crate::http::{Endpoint, Error, Http, Index, PARALLEL, Request, System, null_as_default};
+use crate::clients::http::{
+    Endpoint, Error, Http, Index, PARALLEL, Request, System, null_as_default,
+};
 use crate::model::{
     AllocRef, Allocation, ClientStatus, Deployment, Health, JobRef, Meta, Node, Placement, Source,
     SourceCheck,

@@ -9,7 +9,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use serde::Deserialize;
 
 use super::{Consul, FILTERED};
-use crate::http::{Error, Index, PARALLEL};
+use crate::clients::http::{Error, Index, PARALLEL};
 use crate::model::{EntryKey, Instance, Keeper, Presence};
 
 #[derive(Default)]

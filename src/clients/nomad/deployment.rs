@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
-use crate::http::null_as_default;
+use crate::clients::http::null_as_default;
 use crate::model::{Deployment, DeploymentStatus, GroupProgress};
 
 #[derive(Deserialize)]

@@ -13,7 +13,7 @@ use reqwest::StatusCode;
 use serde::Deserialize;
 use serde_json::json;
 
-use crate::http::{Endpoint, Error, Http, Index, System};
+use crate::clients::http::{Endpoint, Error, Http, Index, System};
 use crate::model::{Instance, Registration};
 pub(crate) use survey::Survey;
 

@@ -26,19 +26,11 @@
 //! `monitor` serves the health and metrics of the first two.
 //! `cli` has one file per command, and is the only module that prints.
 
-mod agent;
 mod cli;
 mod clients;
-mod inspect;
-mod jobfile;
 mod model;
-mod monitor;
 mod plan;
-
-mod release;
-mod verify;
-mod watch;
-mod weighted;
+mod run;
 
 #[doc(hidden)]
 pub use cli::main;

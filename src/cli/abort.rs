@@ -7,7 +7,7 @@ use super::output::Report;
 use super::progress::Progress;
 use super::rollout::RolloutArgs;
 use crate::plan::rollout::Goal;
-use crate::release::Notice;
+use crate::run::release::Notice;
 
 /// Withdraw the canaries' routes, let their traffic drain, and fail the deployment
 #[derive(clap::Args)]

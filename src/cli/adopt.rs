@@ -11,9 +11,9 @@ use serde_json::json;
 use super::jobfile::VariableArgs;
 use super::options::{Format, PrefixArgs};
 use super::output::{Report, say, say_exactly, warn};
-use crate::jobfile::TextFile;
 use crate::model::{Ending, counted};
 use crate::plan::adopt::{Proposal, Request, adopt};
+use crate::run::jobfile::TextFile;
 
 /// Print the diff that makes a job file fit for perch
 ///

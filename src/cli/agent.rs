@@ -4,9 +4,9 @@ use super::connection::{ConsulArgs, NomadArgs};
 use super::daemon::DaemonArgs;
 use super::options::{PrefixArgs, id};
 use super::output::{Report, say, warn};
-use crate::agent::Agent;
 use crate::model::{AllocRef, Grant, Scope};
 use crate::plan::reconcile::{Action, Config, Plan, Wait, Write};
+use crate::run::agent::Agent;
 
 /// Keep this node's canaries and promoted instances in Consul, under separate names
 ///

@@ -10,7 +10,7 @@ use super::options::{Format, TrafficArgs};
 use super::output::{Report, table, warn};
 use crate::model::{Ending, counted};
 use crate::plan::diagnose::{Intent, ServedBy};
-use crate::release::{self, Notice};
+use crate::run::release::{self, Notice};
 
 /// Show what perch would register for a job, and what in it would drop traffic
 ///

@@ -6,7 +6,7 @@ use super::connection::ConsulArgs;
 use super::options::Format;
 use super::output::{Report, note};
 use crate::model::{Ending, counted};
-use crate::release;
+use crate::run::release;
 
 /// Remove perch's entries from this node's Consul agent, for uninstalling
 ///

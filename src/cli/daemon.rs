@@ -10,7 +10,7 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
 use super::output::Report;
-use crate::monitor::Monitor;
+use crate::run::monitor::Monitor;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Monitoring")]

@@ -10,7 +10,7 @@ use super::steps::StepArgs;
 use crate::model::Ending;
 use crate::plan::diagnose::Intent;
 use crate::plan::rollout::{Goal, Submission};
-use crate::release::{Deployable, Notice};
+use crate::run::release::{Deployable, Notice};
 
 /// Submit a job, and follow it until its canaries are ready or its rollout has ended
 #[derive(clap::Args)]

@@ -4,9 +4,9 @@ use std::path::PathBuf;
 
 use super::options::Namespace;
 use crate::clients::nomad::{JobBody, Nomad};
-use crate::jobfile::{Inputs, JobFile};
 use crate::model::JobRef;
-use crate::release::{Notice, Tell, first_contact};
+use crate::run::jobfile::{Inputs, JobFile};
+use crate::run::release::{Notice, Tell, first_contact};
 
 #[derive(clap::Args)]
 pub(super) struct JobFileArgs {

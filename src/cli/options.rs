@@ -8,7 +8,7 @@ use crate::clients::traefik::TraefikApi;
 use crate::model::{JobRef, Prefixes};
 use crate::plan::rollout::Drain;
 use crate::plan::routing::Routers;
-use crate::release::Traffic;
+use crate::run::release::Traffic;
 
 #[derive(clap::Args)]
 pub(super) struct Format {

@@ -10,7 +10,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 use super::output::{harmless, note, warn};
 use crate::model::{Share, Steer, short};
 use crate::plan::rollout::{Event, Step, Verdict};
-use crate::release::Notice;
+use crate::run::release::Notice;
 
 pub(super) struct Progress {
     live: Option<ProgressBar>,

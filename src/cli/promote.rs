@@ -8,7 +8,7 @@ use super::progress::Progress;
 use super::rollout::RolloutArgs;
 use super::steps::StepArgs;
 use crate::plan::rollout::Goal;
-use crate::release::Notice;
+use crate::run::release::Notice;
 
 /// Promote a job's canaries once they are ready, and follow to the end
 #[derive(clap::Args)]

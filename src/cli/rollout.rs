@@ -13,7 +13,7 @@ use super::output::{Report, note, table};
 use crate::clients::nomad::Nomad;
 use crate::model::{Ending, JobRef, short};
 use crate::plan::rollout::{Drain, Goal, Order, Outcome, Record, Rules, Stop, Unfinished};
-use crate::release::{Runner, Steps, Tell};
+use crate::run::release::{Runner, Steps, Tell};
 
 #[derive(clap::Args)]
 pub(super) struct RolloutArgs {

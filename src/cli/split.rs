@@ -11,7 +11,7 @@ use super::output::{Report, warn};
 use crate::model::{Ending, Share, short};
 use crate::plan::rollout::ServiceRoutes;
 use crate::plan::routing::{Intrusion, Route, RouterKind};
-use crate::release::{self, Change, Effect, SplitOrder};
+use crate::run::release::{self, Change, Effect, SplitOrder};
 
 /// Set the share of requests that a job's canaries take
 ///

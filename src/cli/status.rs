@@ -10,10 +10,10 @@ use serde_json::json;
 use super::connection::NomadArgs;
 use super::options::{Format, Namespace, TrafficArgs};
 use super::output::{Report, clear_screen, say, stdout_is_closed, table, warn};
-use crate::inspect::{Inspector, Subject};
 use crate::model::{Ending, JobRef, Share, short};
 use crate::plan::diagnose::JobStatus;
 use crate::plan::routing::RouterKind;
+use crate::run::status::{Inspector, Subject};
 
 const REFRESH: Duration = Duration::from_secs(1);
 

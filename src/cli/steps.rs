@@ -12,7 +12,7 @@ use crate::clients::prometheus::Prometheus;
 use crate::model::Share;
 use crate::plan::rollout::evidence::Timing;
 use crate::plan::rollout::{Order, Step};
-use crate::release::{Analysis, Figures, Probe, Steps};
+use crate::run::release::{Analysis, Figures, Probe, Steps};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Gradual rollout")]

@@ -6,7 +6,7 @@ use super::connection::ConsulArgs;
 use super::daemon::DaemonArgs;
 use super::output::Report;
 use crate::plan::routing::traefik::{self, Dialect, Traefik, Version};
-use crate::weighted::{self, Out};
+use crate::run::{self, traefik::Out};
 
 /// Keep the file from which Traefik splits traffic between promoted instances and canaries
 ///
@@ -37,10 +37,10 @@ impl Args {
         let dialect = Dialect {
             traefik: Traefik::new(&self.traefik_prefix),
             version: self.traefik_version,
-            keeper: weighted::keeper_id(&out),
+            keeper: run::traefik::keeper_id(&out),
         };
         let work = async |monitor, stop| {
-            weighted::keep(consul, dialect, out, monitor, stop).await;
+            run::traefik::keep(consul, dialect, out, monitor, stop).await;
             Ok(())
         };
         self.daemon.run(work).await

@@ -16,7 +16,7 @@ use super::options::{Format, duration};
 use super::output::{Report, note, table};
 use crate::clients::http::TlsOptions;
 use crate::model::{Header, Share};
-use crate::verify::{self, Assessment, Expectation, Load, Marker, Tally, Target, page};
+use crate::run::verify::{self, Assessment, Expectation, Load, Marker, Tally, Target, page};
 
 /// Send requests through a load balancer, and test the split that they see
 ///

@@ -7,7 +7,7 @@ use super::output::Report;
 use super::progress::Progress;
 use super::rollout::RolloutArgs;
 use crate::plan::rollout::Goal;
-use crate::release::Notice;
+use crate::run::release::Notice;
 
 /// Follow a job that something else submitted, as `deploy` would
 #[derive(clap::Args)]

@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde::Serialize;
 
 use crate::model::{Ending, JobRef, Share, Shortfall, Steer, counted};
-use crate::release::Measure;
+use crate::run::release::Measure;
 
 #[derive(Clone)]
 pub(crate) enum Event {

@@ -9,7 +9,7 @@ use crate::model::{
     StoredSplit,
 };
 use crate::plan::rollout::evidence::Finding;
-use crate::release::Measure;
+use crate::run::release::Measure;
 
 /// Consul answers a token without rights as if the catalog were empty.
 pub(crate) const BLIND: &str = "Consul filters what this token sees, and shows it none of the \

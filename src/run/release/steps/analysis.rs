@@ -11,7 +11,7 @@ use hcl::{Block, Body, Expression, Value};
 use serde::de::DeserializeOwned;
 
 use crate::clients::prometheus;
-use crate::jobfile::{parse_hcl, read_text};
+use crate::run::jobfile::{parse_hcl, read_text};
 
 #[derive(Default)]
 pub(crate) struct Analysis {

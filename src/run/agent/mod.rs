@@ -20,9 +20,9 @@ use crate::clients::consul::Consul;
 use crate::clients::http::{Error, Index};
 use crate::clients::nomad::Nomad;
 use crate::model::{Allocation, Node, Scope};
-use crate::monitor::Monitor;
 use crate::plan::reconcile::{self, Answer, Config, Fact, Plan, Question, View};
-use crate::watch::{Backend, Line, insist};
+use crate::run::monitor::Monitor;
+use crate::run::retry::{Backend, Line, insist};
 use inquiries::Ticket;
 use state::State;
 

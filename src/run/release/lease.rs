@@ -8,7 +8,7 @@ use anyhow::Context;
 use crate::clients::consul::Consul;
 use crate::clients::http::Error;
 use crate::model::JobRef;
-use crate::watch::Task;
+use crate::run::retry::Task;
 
 const RENEWAL: Duration = Duration::from_secs(3);
 

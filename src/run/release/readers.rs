@@ -15,7 +15,7 @@ use crate::model::Placement;
 use crate::plan::rollout::{
     Action, Agents, BLIND, Entries, Facts, Fault, Keys, Plan, Read, Routing, Snapshot, Source,
 };
-use crate::watch::{Backend, Outages, Task, follow};
+use crate::run::retry::{Backend, Outages, Task, follow};
 
 /// Behind the blocking queries, in case one of them hangs.
 const RECHECK: Duration = Duration::from_secs(5);

@@ -5,7 +5,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{bail, ensure};
 use futures_util::{StreamExt, TryStreamExt, stream};
 
-use crate::agent::consider;
 use crate::clients::consul::Survey;
 use crate::clients::http::{Error, Index, PARALLEL};
 use crate::clients::nomad::Nomad;
@@ -15,7 +14,8 @@ use crate::model::{
 use crate::plan::diagnose::{self, ConsulSide, JobStatus, NomadSide};
 use crate::plan::reconcile::{Config, Fact, View};
 use crate::plan::routing::Routers;
-use crate::release::Traffic;
+use crate::run::agent::consider;
+use crate::run::release::Traffic;
 
 pub(crate) struct Inspector {
     pub(crate) nomad: Nomad,

@@ -11,7 +11,7 @@ use super::turn::{IN_SYNC, Tenure, Turn};
 use super::{Context, News};
 use crate::clients::http::Error;
 use crate::model::{Health, Instance, Meta, Presence, Registration, Scope};
-use crate::watch::Backend;
+use crate::run::retry::Backend;
 
 const BEAT: Duration = Duration::from_secs(2);
 

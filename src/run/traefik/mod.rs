@@ -16,10 +16,10 @@ use tracing::{info, warn};
 use crate::clients::consul::{Consul, Survey};
 use crate::clients::http::{Error, Index};
 use crate::model::{Keeper, Registration, Share, StoredSplit};
-use crate::monitor::{self, Monitor};
 use crate::plan::routing::Names;
 use crate::plan::routing::traefik::{self, Dialect, Inputs, Memories};
-use crate::watch::{Backend, Line, Task, follow};
+use crate::run::monitor::{self, Monitor};
+use crate::run::retry::{Backend, Line, Task, follow};
 use mirror::Mirror;
 pub(crate) use out::Out;
 

@@ -12,7 +12,7 @@ use crate::clients::consul::Consul;
 use crate::clients::http::{Error, Index};
 use crate::clients::nomad::Nomad;
 use crate::plan::reconcile::{Answer, Fact, Question};
-use crate::watch::{Backend, Backoff, Task, follow, insist};
+use crate::run::retry::{Backend, Backoff, Task, follow, insist};
 
 /// Short reads under way at once, for each of Nomad and Consul.
 const READS: usize = 2;

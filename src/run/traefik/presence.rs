@@ -11,7 +11,7 @@ use tracing::{info, warn};
 use crate::clients::consul::Consul;
 use crate::clients::http::Error;
 use crate::model::Registration;
-use crate::watch::Outages;
+use crate::run::retry::Outages;
 
 const BEAT: Duration = Duration::from_secs(2);
 /// After a refusal, which Consul logs each time.

@@ -5,11 +5,11 @@ use serde_json::{Value, json};
 use super::Steps;
 use crate::model::JobRef;
 use crate::plan::rollout::{Event, Record, Verdict};
-use crate::release::{Notice, Tell};
+use crate::run::release::{Notice, Tell};
 
 /// The body to post for `event`, which `record` already holds. A run that has begun its steps
 /// closes with exactly one of `promotion`, `rollback` and `end`.
-pub(in crate::release) fn post(job: &JobRef, event: &Event, record: &Record) -> Option<Value> {
+pub(in crate::run::release) fn post(job: &JobRef, event: &Event, record: &Record) -> Option<Value> {
     let mut body = match event {
         Event::Step(step) if matches!(step.verdict, Verdict::Pass | Verdict::Inconclusive) => {
             json!({ "event": "step", "step": step })
@@ -36,7 +36,7 @@ pub(in crate::release) fn post(job: &JobRef, event: &Event, record: &Record) -> 
 }
 
 impl Steps {
-    pub(in crate::release) async fn deliver(&self, body: &Value, tell: Tell<'_>) {
+    pub(in crate::run::release) async fn deliver(&self, body: &Value, tell: Tell<'_>) {
         for webhook in &self.analysis.webhooks {
             if let Err(error) = webhook.post(body).await {
                 let event = body["event"].as_str().unwrap_or_default();

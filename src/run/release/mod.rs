@@ -17,7 +17,7 @@ use std::time::{Duration, Instant};
 
 use crate::clients::http;
 use crate::plan::rollout::{Event, FIRST_CONTACT, Fault, Record};
-use crate::watch::Backoff;
+use crate::run::retry::Backoff;
 pub(crate) use cleanup::cleanup;
 pub(crate) use review::review;
 pub(crate) use runner::Runner;

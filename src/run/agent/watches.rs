@@ -11,7 +11,7 @@ use super::subscription::{self, Keys};
 use super::{Context, News};
 use crate::clients::http::{Error, Index};
 use crate::model::{AllocRef, Allocation, Node};
-use crate::watch::{Backend, Task, follow, insist, jittered};
+use crate::run::retry::{Backend, Task, follow, insist, jittered};
 
 /// Nomad's event stream can skip events without saying so.
 const RESYNC: Duration = Duration::from_secs(300);

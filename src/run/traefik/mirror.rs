@@ -9,7 +9,7 @@ use tokio::time::Instant;
 use crate::clients::consul::{Consul, Survey};
 use crate::clients::http::Error;
 use crate::plan::routing::{Catalog, Names, Pool};
-use crate::watch::jittered;
+use crate::run::retry::jittered;
 
 /// A change to an entry's meta alone shows neither in its checks nor in its name's tags.
 const RESYNC: Duration = Duration::from_secs(600);

@@ -9,7 +9,7 @@ use tracing::{debug, info, warn};
 use crate::clients::consul::Consul;
 use crate::clients::http::Error;
 use crate::plan::reconcile::{Action, Plan, Reason, Write};
-use crate::watch::Backoff;
+use crate::run::retry::Backoff;
 
 /// After writing for this long, the rest of a plan is too old to act on without looking again.
 const BATCH: Duration = Duration::from_millis(250);

@@ -13,7 +13,7 @@ use metrics_exporter_prometheus::PrometheusBuilder;
 use serde_json::{Value, json};
 
 use crate::model::Share;
-use crate::watch::{Outages, Task};
+use crate::run::retry::{Outages, Task};
 
 /// What a loop shows of itself.
 #[derive(Clone, Default)]

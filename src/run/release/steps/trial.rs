@@ -13,22 +13,22 @@ use super::evidence::{self, Evidence};
 use crate::model::{JobRef, Share};
 use crate::plan::rollout::evidence::Finding;
 use crate::plan::rollout::{Fault, Findings, Trial};
-use crate::release::readers::Watches;
-use crate::release::{Notice, Runner};
+use crate::run::release::readers::Watches;
+use crate::run::release::{Notice, Runner};
 
 const LOOK: Duration = Duration::from_secs(1);
 /// How often a closed gate is asked again.
 const GATE_RETRY: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
-pub(in crate::release) struct Trials {
+pub(in crate::run::release) struct Trials {
     wanted: watch::Sender<Option<Trial>>,
     found: RefCell<Option<Findings>>,
     has_found: Notify,
 }
 
 impl Trials {
-    pub(in crate::release) fn set(&self, trial: Option<Trial>) {
+    pub(in crate::run::release) fn set(&self, trial: Option<Trial>) {
         let id = |trial: &Option<Trial>| trial.as_ref().map(|trial| trial.id);
         if id(&self.wanted.borrow()) != id(&trial) {
             self.wanted.send_replace(trial);
@@ -36,7 +36,7 @@ impl Trials {
     }
 
     /// The next findings, once a second during a trial.
-    pub(in crate::release) async fn findings(&self) -> Findings {
+    pub(in crate::run::release) async fn findings(&self) -> Findings {
         loop {
             if let Some(findings) = self.found.take() {
                 return findings;
@@ -45,7 +45,7 @@ impl Trials {
         }
     }
 
-    pub(in crate::release) async fn gather(
+    pub(in crate::run::release) async fn gather(
         &self,
         runner: &Runner<'_>,
         watches: &Watches,

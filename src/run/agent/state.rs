@@ -15,7 +15,7 @@ use super::{Context, News, presence};
 use crate::clients::http::Error;
 use crate::model::AllocRef;
 use crate::plan::reconcile::{self, Fact, Plan, Problem, Question, View, Wait};
-use crate::watch::{Backend, Line, Task};
+use crate::run::retry::{Backend, Line, Task};
 
 /// The catalog does not announce every change on the local agent, such as a check removed by hand.
 const LOCAL_RESYNC: Duration = Duration::from_secs(30);
@@ -218,7 +218,7 @@ impl State {
         gauge!("perch_entries_wanted").set(*wanted as f64);
         gauge!("perch_entries_registered").set(*registered as f64);
         gauge!("perch_bad_services").set(bad.len() as f64);
-        crate::monitor::set_shares(&mut self.shared, shares);
+        crate::run::monitor::set_shares(&mut self.shared, shares);
         let problems: Vec<_> = problems.iter().map(Problem::to_string).collect();
         self.context.monitor.publish(json!({
             "node": self.context.node_id,

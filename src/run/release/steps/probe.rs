@@ -9,7 +9,7 @@ use reqwest::header::{HOST, HeaderMap, HeaderValue};
 use crate::clients::http::TlsOptions;
 use crate::model::{Instance, host_port};
 use crate::plan::rollout::evidence::Sample;
-use crate::verify::Target;
+use crate::run::verify::Target;
 
 const TIMEOUT: Duration = Duration::from_secs(5);
 

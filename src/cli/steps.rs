@@ -10,9 +10,10 @@ use super::options::{DrainArgs, duration};
 use super::output::table;
 use crate::clients::prometheus::Prometheus;
 use crate::model::Share;
+use crate::plan::rollout::evidence::Figures;
 use crate::plan::rollout::evidence::Timing;
 use crate::plan::rollout::{Order, Step};
-use crate::run::release::{Analysis, Figures, Probe, Steps};
+use crate::run::release::{Analysis, Probe, Steps};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Gradual rollout")]

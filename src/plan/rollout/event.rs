@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use serde::Serialize;
 
+use super::evidence::Measure;
 use crate::model::{Ending, JobRef, Share, Shortfall, Steer, counted};
-use crate::run::release::Measure;
 
 #[derive(Clone)]
 pub(crate) enum Event {

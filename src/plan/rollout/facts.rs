@@ -4,12 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 
 use super::ServiceRoutes;
+use super::evidence::Measure;
 use crate::model::{
     Deployment, EntryKey, Evaluation, EvaluationState, Job, Placement, Presence, Revision,
     StoredSplit,
 };
 use crate::plan::rollout::evidence::Finding;
-use crate::run::release::Measure;
 
 /// Consul answers a token without rights as if the catalog were empty.
 pub(crate) const BLIND: &str = "Consul filters what this token sees, and shows it none of the \

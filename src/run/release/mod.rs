@@ -22,7 +22,7 @@ pub(crate) use cleanup::cleanup;
 pub(crate) use review::review;
 pub(crate) use runner::Runner;
 pub(crate) use split::{Change, Effect, SplitOrder, split};
-pub(crate) use steps::{Analysis, Figures, Measure, Probe, Steps};
+pub(crate) use steps::{Analysis, Probe, Steps};
 pub(crate) use submit::Deployable;
 pub(crate) use traffic::{Observation, Traffic};
 

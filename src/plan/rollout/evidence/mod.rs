@@ -2,6 +2,7 @@
 
 mod comparison;
 mod health;
+mod row;
 mod sample;
 #[cfg(test)]
 mod simulation;
@@ -11,6 +12,7 @@ use std::time::Duration;
 
 pub(crate) use comparison::Comparison;
 pub(crate) use health::{AllocHealth, HealthHistory};
+pub(crate) use row::{Figures, Measure};
 pub(crate) use sample::Sample;
 
 /// Ordered from best to worst.

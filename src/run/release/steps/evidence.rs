@@ -4,41 +4,16 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
-use serde::Serialize;
 
 use super::Steps;
 use super::analysis::Scene;
 use super::probe::Prober;
 use super::scrapes::Scrapes;
 use crate::model::{Instance, Job, Placement, Role, Share, host_port};
-use crate::plan::rollout::evidence::{AllocHealth, Comparison, Finding, HealthHistory, Sample};
+use crate::plan::rollout::evidence::{
+    AllocHealth, Comparison, Finding, HealthHistory, Measure, Sample,
+};
 use crate::plan::routing::{Catalog, Pool, Routers};
-
-/// One line of a step's table.
-#[derive(Clone, Serialize)]
-pub(crate) struct Measure {
-    pub(crate) service: String,
-    pub(crate) source: &'static str,
-    pub(crate) canary: Figures,
-    pub(crate) stable: Figures,
-}
-
-#[derive(Clone, Serialize)]
-pub(crate) struct Figures {
-    pub(crate) requests: u64,
-    pub(crate) error_percent: Option<f64>,
-    pub(crate) mean_latency_ms: Option<f64>,
-}
-
-impl From<&Sample> for Figures {
-    fn from(sample: &Sample) -> Self {
-        Self {
-            requests: sample.requests,
-            error_percent: sample.error_percent(),
-            mean_latency_ms: sample.mean_ms(),
-        }
-    }
-}
 
 pub(super) struct Evidence<'a> {
     steps: &'a Steps,

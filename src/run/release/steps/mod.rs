@@ -18,7 +18,6 @@ use crate::model::Share;
 use crate::plan::rollout::Schedule;
 use crate::plan::rollout::evidence::Timing;
 pub(crate) use analysis::Analysis;
-pub(crate) use evidence::{Figures, Measure};
 pub(crate) use probe::Probe;
 pub(super) use trial::Trials;
 pub(super) use webhooks::post;

@@ -9,7 +9,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 
 use super::output::{harmless, note, warn};
 use crate::model::{Share, Steer, short};
-use crate::plan::rollout::{Event, Step, Verdict};
+use crate::plan::rollout::{Event, StepResult, Verdict};
 use crate::run::release::Notice;
 
 pub(super) struct Progress {
@@ -74,7 +74,7 @@ impl Progress {
                 note(super::steps::describe(std::slice::from_ref(step)).trim_end());
             }
             (
-                Event::Step(Step {
+                Event::Step(StepResult {
                     share,
                     reason: Some(why),
                     ..

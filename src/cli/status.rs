@@ -13,7 +13,7 @@ use super::output::{Report, clear_screen, say, stdout_is_closed, table, warn};
 use crate::model::{Ending, JobRef, Share, short};
 use crate::plan::diagnose::JobStatus;
 use crate::plan::routing::RouterKind;
-use crate::run::status::{Inspector, Subject};
+use crate::run::status::{StatusReader, Subject};
 
 const REFRESH: Duration = Duration::from_secs(1);
 
@@ -43,7 +43,7 @@ pub(super) struct Args {
 
 impl Args {
     pub(super) async fn run(self) -> anyhow::Result<Report> {
-        let inspector = Inspector {
+        let reader = StatusReader {
             nomad: self.nomad.connect()?,
             traffic: self.traffic.connect()?,
         };
@@ -53,7 +53,7 @@ impl Args {
             _ => Subject::All,
         };
         let look = async || {
-            let (jobs, outages) = inspector.status(self.namespace.name(), &subject).await?;
+            let (jobs, outages) = reader.status(self.namespace.name(), &subject).await?;
             let mut text = jobs
                 .iter()
                 .map(describe)

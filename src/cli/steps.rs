@@ -12,7 +12,7 @@ use crate::clients::prometheus::Prometheus;
 use crate::model::Share;
 use crate::plan::rollout::evidence::Figures;
 use crate::plan::rollout::evidence::Timing;
-use crate::plan::rollout::{Order, Step};
+use crate::plan::rollout::{Order, StepResult};
 use crate::run::release::{Analysis, Probe, Steps};
 
 #[derive(clap::Args)]
@@ -151,7 +151,7 @@ fn path(text: &str) -> Result<String, &'static str> {
 }
 
 /// Each pair of figures is the canaries', then the promoted instances'.
-pub(super) fn describe(steps: &[Step]) -> String {
+pub(super) fn describe(steps: &[StepResult]) -> String {
     let rows = steps.iter().flat_map(|step| {
         let row = |source: String, [requests, errors, latency]: [String; 3]| {
             [

@@ -17,7 +17,7 @@ use crate::plan::routing::Routers;
 use crate::run::agent::consider;
 use crate::run::release::Traffic;
 
-pub(crate) struct Inspector {
+pub(crate) struct StatusReader {
     pub(crate) nomad: Nomad,
     pub(crate) traffic: Traffic,
 }
@@ -32,7 +32,7 @@ pub(crate) enum Subject {
 
 type Jobs = BTreeMap<JobRef, BTreeSet<String>>;
 
-impl Inspector {
+impl StatusReader {
     /// With a sentence for each back end that did not answer.
     pub(crate) async fn status(
         &self,

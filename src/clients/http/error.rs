@@ -38,7 +38,7 @@ pub(crate) struct Error {
 impl Error {
     /// Whether trying again could help. Nomad answers 500 also for a request that is simply wrong,
     /// so for a write only its words for a lost server count.
-    pub(crate) fn may_pass(&self) -> bool {
+    pub(crate) fn is_transient(&self) -> bool {
         const LOST: [&str; 6] = [
             "No cluster leader",
             "leadership",

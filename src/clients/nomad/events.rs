@@ -42,7 +42,7 @@ pub(crate) struct ServiceEvents {
     buffer: Vec<u8>,
 }
 
-/// A service of this allocation was registered, changed or withdrawn.
+/// A service of this allocation was registered, changed or deregistered.
 pub(crate) struct ServiceEvent {
     pub(crate) alloc: String,
     pub(crate) node: String,

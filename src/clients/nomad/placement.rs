@@ -24,7 +24,7 @@ pub(super) struct Stub {
     desired_status: String,
     client_status: String,
     #[serde(default, deserialize_with = "null_as_default")]
-    deployment_status: Verdict,
+    deployment_status: Health,
     #[serde(default, deserialize_with = "null_as_default")]
     reschedule_tracker: Tracker,
     #[serde(default, deserialize_with = "null_as_default")]
@@ -33,7 +33,7 @@ pub(super) struct Stub {
 
 #[derive(Deserialize, Default)]
 #[serde(rename_all = "PascalCase", default)]
-struct Verdict {
+struct Health {
     canary: bool,
     healthy: Option<bool>,
 }

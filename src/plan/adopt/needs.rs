@@ -8,7 +8,7 @@ use anyhow::Context;
 use super::Request;
 use super::node::Node;
 use super::obstacles;
-use super::services::{Service, choose};
+use super::services::{ServiceBlock, choose};
 use super::value::Value;
 use crate::model::{Instances, Provider, ServiceName, Settings};
 
@@ -42,7 +42,7 @@ pub(super) struct Needs<'a> {
 impl<'a> Needs<'a> {
     pub(super) fn of(job: &'a Node<'a>, request: &Request) -> anyhow::Result<Self> {
         let mut found = Self::default();
-        let services = Service::all(job);
+        let services = ServiceBlock::all(job);
         let chosen = choose(&services, request, &mut found.warnings)?;
         for group in job.all("group") {
             let mut own = chosen.clone();
@@ -64,7 +64,7 @@ impl<'a> Needs<'a> {
         Ok(found)
     }
 
-    fn canary_tags(&mut self, service: &Service<'a>, request: &Request) {
+    fn canary_tags(&mut self, service: &ServiceBlock<'a>, request: &Request) {
         if service.provider() != Provider::Consul {
             return;
         }
@@ -90,7 +90,7 @@ impl<'a> Needs<'a> {
         }
     }
 
-    fn settings(&mut self, service: &Service<'a>, all: &[Service]) -> anyhow::Result<()> {
+    fn settings(&mut self, service: &ServiceBlock<'a>, all: &[ServiceBlock]) -> anyhow::Result<()> {
         if service.node.get("meta").is_some() {
             self.warnings.push(format!(
                 "service {:?}: in HCL2, Nomad takes a service's meta only as a block; write \
@@ -121,9 +121,9 @@ impl<'a> Needs<'a> {
         Ok(())
     }
 
-    /// Nomad withdraws a group's services before the group's delay, and a task's only after it,
-    /// before the task's. perch withdraws its own entries before both.
-    fn delay(&mut self, service: &Service<'a>) {
+    /// Nomad deregisters a group's services before the group's delay, and a task's only after it,
+    /// before the task's. perch deregisters its own entries before both.
+    fn delay(&mut self, service: &ServiceBlock<'a>) {
         let has = |node: &Node| (node.get("shutdown_delay")).is_some_and(|delay| !delay.is_zero());
         let brief =
             |task: &Node| (task.child("lifecycle")).is_some_and(|at| !at.is("sidecar", "true"));
@@ -170,7 +170,7 @@ impl<'a> Needs<'a> {
 
     fn of_service(
         &mut self,
-        service: &Service<'a>,
+        service: &ServiceBlock<'a>,
         within: Option<&'static str>,
         key: &str,
         value: Wanted,
@@ -205,7 +205,7 @@ impl<'a> Needs<'a> {
 }
 
 /// A name to use instead of `<name>-<usual>`, if that is taken or too long.
-fn free_name(name: &str, usual: &str, other: &str, all: &[Service]) -> Option<String> {
+fn free_name(name: &str, usual: &str, other: &str, all: &[ServiceBlock]) -> Option<String> {
     let is_free = |candidate: &String| {
         let mut taken = all.iter().flat_map(|service| {
             // Blocks of one name are one service in Consul, and share perch's names too.

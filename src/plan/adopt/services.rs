@@ -9,7 +9,7 @@ use super::node::Node;
 use super::value::Value;
 use crate::model::{Meta, Provider, Settings};
 
-pub(super) struct Service<'a> {
+pub(super) struct ServiceBlock<'a> {
     pub(super) node: &'a Node<'a>,
     pub(super) group: &'a Node<'a>,
     /// `None` for a group service.
@@ -18,7 +18,7 @@ pub(super) struct Service<'a> {
     pub(super) meta: Meta,
 }
 
-impl<'a> Service<'a> {
+impl<'a> ServiceBlock<'a> {
     pub(super) fn all(job: &'a Node<'a>) -> Vec<Self> {
         let mut services = Vec::new();
         for group in job.all("group") {
@@ -60,23 +60,24 @@ impl<'a> Service<'a> {
 /// The services that `request` names. If it names none: those that have a route or have opted in,
 /// or else the only one.
 pub(super) fn choose<'s, 'a>(
-    services: &'s [Service<'a>],
+    services: &'s [ServiceBlock<'a>],
     request: &Request,
     warnings: &mut Vec<String>,
-) -> anyhow::Result<Vec<&'s Service<'a>>> {
+) -> anyhow::Result<Vec<&'s ServiceBlock<'a>>> {
     let names: BTreeSet<_> = services.iter().map(|service| &*service.name).collect();
     let choices = Vec::from_iter(names).join(", ");
     if services.is_empty() {
         bail!("the job has no service, and perch registers only services; add a service block");
     }
-    let is_named = |service: &Service, name: &str| service.name.eq_ignore_ascii_case(name.trim());
+    let is_named =
+        |service: &ServiceBlock, name: &str| service.name.eq_ignore_ascii_case(name.trim());
     if !request.services.is_empty() {
         let absent = |name: &&String| !services.iter().any(|service| is_named(service, name));
         if let Some(name) = request.services.iter().find(absent) {
             bail!("the job has no service {name:?}; it has {choices}");
         }
         let named =
-            |service: &&Service| request.services.iter().any(|name| is_named(service, name));
+            |service: &&ServiceBlock| request.services.iter().any(|name| is_named(service, name));
         return Ok(services.iter().filter(named).collect());
     }
 

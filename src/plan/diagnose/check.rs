@@ -13,7 +13,7 @@ use crate::model::{
 };
 use crate::plan::reconcile::Config;
 use crate::plan::routing::traefik::Flaw;
-use crate::plan::routing::{Catalog, Names, Pool, Routers, Witness};
+use crate::plan::routing::{Catalog, CatalogTags, Pool, Routers, Witness};
 
 pub(crate) struct Surroundings {
     /// The versions of the job that have live allocations.
@@ -21,7 +21,7 @@ pub(crate) struct Surroundings {
     /// `None` when Consul was not asked.
     pub(crate) agents: Option<Vec<Presence>>,
     pub(crate) keepers: Vec<Keeper>,
-    pub(crate) names: Names,
+    pub(crate) names: CatalogTags,
     /// What is under the names that the job's canaries would have.
     pub(crate) canary_names: Catalog,
     /// Those given as flags.
@@ -115,11 +115,11 @@ pub(crate) fn review(
                 .iter()
                 .filter_map(|old| old.group(&group.name));
             let changes = before.flat_map(|old| changes(old, group, service, &routers, &witness));
-            let (refusals, remarks) = (own(&rehearsal.refusals), own(&rehearsal.remarks));
+            let (refusals, warnings) = (own(&rehearsal.refusals), own(&rehearsal.warnings));
             let mut found =
                 review.read_routes(group, service, &mut rehearsal, &routers, &witness, intent);
             found.errors.extend(refusals.into_iter().chain(changes));
-            found.warnings.extend(remarks);
+            found.warnings.extend(warnings);
             review.add(&service.name, found);
         }
         review.entries.extend(rehearsal.entries);

@@ -32,10 +32,10 @@ pub(super) fn find(job: &Job, running: &[Job], surging: bool, review: &mut Revie
                         .extend(name_given_up(old, service).map(about)),
                 }
             }
-            let remarks = timing(job, group, service)
+            let warnings = timing(job, group, service)
                 .into_iter()
                 .chain(in_mesh(service));
-            review.warnings.extend(remarks.map(about));
+            review.warnings.extend(warnings.map(about));
         }
     }
 }

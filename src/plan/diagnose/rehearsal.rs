@@ -10,7 +10,7 @@ use crate::model::{
     StoredSplit, Variables, template,
 };
 use crate::plan::reconcile::{self, Absence, Answer, Config, Fact, Question, View, Write};
-use crate::plan::routing::{Catalog, Names, RouterKind};
+use crate::plan::routing::{Catalog, CatalogTags, RouterKind};
 
 const PROMOTED: &str = "00000000-0000-0000-0000-000000000000";
 /// The canary's allocation.
@@ -28,21 +28,21 @@ pub(crate) struct Entry {
     pub(super) slot: String,
 }
 
-/// Refusals and remarks are pairs of a service's name and a cause.
+/// Refusals and warnings are pairs of a service's name and a cause.
 #[derive(Default)]
 pub(super) struct Rehearsal {
     pub(super) entries: Vec<Entry>,
     /// What Consul would hold of the two, from perch and from Nomad.
     pub(super) catalog: Catalog,
     pub(super) refusals: BTreeSet<(String, String)>,
-    pub(super) remarks: BTreeSet<(String, String)>,
+    pub(super) warnings: BTreeSet<(String, String)>,
 }
 
 pub(super) fn rehearse(
     job: &JobRef,
     group: &Group,
     config: &Config,
-    names: &Names,
+    names: &CatalogTags,
     live: &Catalog,
 ) -> Rehearsal {
     let mut rehearsal = Rehearsal::default();
@@ -105,7 +105,7 @@ pub(super) fn rehearse(
             let list = if refused || plan.faults.contains(&problem) {
                 &mut rehearsal.refusals
             } else {
-                &mut rehearsal.remarks
+                &mut rehearsal.warnings
             };
             list.insert((problem.service, problem.cause));
         }

@@ -74,7 +74,7 @@ impl<'a> Pass<'a> {
     }
 
     /// Whether an allocation that is still listed is gone. A purge deletes it without waking the
-    /// listing, so the first sign is a read that follows the withdrawal of a source.
+    /// listing, so the first sign is a read that follows the deregistration of a source.
     pub(super) fn was_purged(&mut self, alloc: &Allocation) -> bool {
         let reference = alloc.reference();
         let sources = self.view.answers.get(&Question::Sources(reference.clone()));
@@ -117,7 +117,7 @@ impl<'a> Pass<'a> {
         self.plan.marks.get(&(alloc.id.clone(), mark)).copied()
     }
 
-    pub(super) fn remark(&mut self, alloc: &Allocation, mark: Mark) {
+    pub(super) fn reset_mark(&mut self, alloc: &Allocation, mark: Mark) {
         self.plan.marks.insert((alloc.id.clone(), mark), self.now);
     }
 

@@ -60,7 +60,7 @@ pub(crate) enum Reason {
     NameTaken,
     Aborted,
     NotInJob,
-    Withdrawn,
+    SourceGone,
     Stopping,
     HandedOff,
     HoldExpired,
@@ -81,7 +81,7 @@ impl fmt::Display for Reason {
             Self::NameTaken => "other instances use this name",
             Self::Aborted => "the deployment is being aborted",
             Self::NotInJob => "the job no longer asks perch for this service",
-            Self::Withdrawn => "Nomad withdrew the service",
+            Self::SourceGone => "Nomad withdrew the service",
             Self::Stopping => "Nomad is stopping the allocation",
             Self::HandedOff => "the promoted canaries have taken over",
             Self::HoldExpired => {

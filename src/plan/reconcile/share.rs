@@ -118,9 +118,9 @@ impl Pass<'_> {
                     return false;
                 }
             }
-            _ => self.remark(alloc, Mark::Probed(slot.clone())),
+            _ => self.reset_mark(alloc, Mark::Probed(slot.clone())),
         }
-        self.remark(alloc, Mark::Reweighted(slot.clone()));
+        self.reset_mark(alloc, Mark::Reweighted(slot.clone()));
         true
     }
 }

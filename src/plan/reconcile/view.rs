@@ -88,7 +88,7 @@ pub(super) enum Mark {
     /// The allocation moved in place to this job version.
     Updated(u64),
     /// The source in this slot was absent while the allocation ran.
-    Withdrawn(String),
+    SourceGone(String),
     /// The Fabio weights in this slot were last changed.
     Reweighted(String),
     /// The checks in this slot last had a whole interval without a restart.

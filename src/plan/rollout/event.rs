@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::evidence::Measure;
+use super::evidence::EvidenceRow;
 use crate::model::{Ending, JobRef, Share, Shortfall, Steer, counted};
 
 #[derive(Clone)]
@@ -39,7 +39,7 @@ pub(crate) enum Event {
     Resuming(Share),
     StepBegan(Share),
     /// The figures of the present step, and at last its verdict.
-    Step(Step),
+    Step(StepResult),
     /// The share that this run held is 0%: at once if Consul has confirmed it, and else when the
     /// session runs out.
     LeaseEnded {
@@ -193,14 +193,14 @@ pub(crate) enum Unfinished {
 }
 
 #[derive(Clone, Serialize)]
-pub(crate) struct Step {
+pub(crate) struct StepResult {
     /// 0 for the probes before the first step.
     pub(crate) share: Share,
     pub(crate) seconds: u64,
     pub(crate) verdict: Verdict,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) reason: Option<String>,
-    pub(crate) evidence: Vec<Measure>,
+    pub(crate) evidence: Vec<EvidenceRow>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 
 use super::ServiceRoutes;
-use super::evidence::Measure;
+use super::evidence::EvidenceRow;
 use crate::model::{
     Deployment, EntryKey, Evaluation, EvaluationState, Job, Placement, Presence, Revision,
     StoredSplit,
@@ -171,5 +171,5 @@ pub(crate) struct Findings {
     pub(crate) trial: u64,
     pub(crate) at: Instant,
     pub(crate) worst: Finding,
-    pub(crate) measures: Vec<Measure>,
+    pub(crate) rows: Vec<EvidenceRow>,
 }

@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::{Canary, Caveat, Event, Failure, Revert, Step, Unfinished, Verdict};
+use super::{Canary, Caveat, Event, Failure, Revert, StepResult, Unfinished, Verdict};
 use crate::model::Steer;
 
 /// The fields that are not skipped are those of the JSON result.
@@ -14,7 +14,7 @@ pub(crate) struct Record {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(crate) failures: Vec<Failure>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub(crate) steps: Vec<Step>,
+    pub(crate) steps: Vec<StepResult>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) revert: Option<Revert>,
     /// The last stable version, where it takes a person to go back to it.

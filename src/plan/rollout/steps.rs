@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use super::turn::{Flow, Turn, end, refuse, wait, wait_quietly};
 use super::{
     BackingOut, Caveat, Event, Findings, Following, Holder, Keys, Memory, Outcome, Read, Schedule,
-    Source, Stage, Step, Trial, Verdict, require_routing,
+    Source, Stage, StepResult, Trial, Verdict, require_routing,
 };
 use crate::model::{Deployment, DeploymentStatus, Ending, Job, Share, Split, StoredSplit};
 use crate::plan::rollout::evidence::{self, Finding, Timing};
@@ -31,7 +31,7 @@ pub(super) struct Stepping {
 
 /// The step whose share is stored.
 struct Attempt {
-    step: Step,
+    step: StepResult,
     stored_at: Instant,
     applied_at: Option<Instant>,
     /// The time of the findings that `step` shows.
@@ -259,7 +259,7 @@ impl Stepping {
                 self.conclude(turn.memory, Verdict::Pass, None);
                 Ok(())
             }
-            Finding::Lacking(why) if turn.limit(*at) == *at => self.give_up(turn, why),
+            Finding::Inconclusive(why) if turn.limit(*at) == *at => self.give_up(turn, why),
             _ => wait_quietly(None),
         }
     }
@@ -297,9 +297,9 @@ impl Stepping {
         if attempt.shown.replace(found.at) != Some(found.at) {
             let is_held = elapsed >= self.schedule.timing.step;
             attempt.step.seconds = elapsed.as_secs();
-            attempt.step.evidence.clone_from(&found.measures);
+            attempt.step.evidence.clone_from(&found.rows);
             attempt.step.reason = match &found.worst {
-                Finding::Lacking(why) if is_held => Some(why.clone()),
+                Finding::Inconclusive(why) if is_held => Some(why.clone()),
                 _ => None,
             };
             turn.tell(Event::Step(attempt.step.clone()));
@@ -328,7 +328,7 @@ impl Stepping {
 
 impl Attempt {
     fn begin(turn: &mut Turn, share: Share) -> Self {
-        let step = Step {
+        let step = StepResult {
             share,
             seconds: 0,
             verdict: Verdict::Running,

@@ -35,12 +35,12 @@ impl fmt::Display for RouterKind {
 }
 
 /// Every name in the catalog, with the tags of all its instances together.
-pub(crate) type Names = BTreeMap<String, Vec<String>>;
+pub(crate) type CatalogTags = BTreeMap<String, Vec<String>>;
 
 /// What is known of the load balancers beyond a pool's own entries.
 #[derive(Default)]
 pub(crate) struct Witness {
-    pub(crate) names: Names,
+    pub(crate) names: CatalogTags,
     pub(crate) keepers: Vec<Keeper>,
     /// The allocations that Nomad has as canaries.
     pub(crate) canaries: BTreeSet<String>,
@@ -50,7 +50,7 @@ pub(crate) struct Witness {
 
 /// The `service` labels under which a load balancer's metrics count each role's requests.
 #[derive(Default)]
-pub(crate) struct Meters {
+pub(crate) struct MetricNames {
     pub(crate) canary: Vec<String>,
     pub(crate) stable: Vec<String>,
 }
@@ -193,10 +193,10 @@ impl Router {
         }
     }
 
-    pub(super) fn meters(&self, pool: &Pool) -> Meters {
+    pub(super) fn metric_names(&self, pool: &Pool) -> MetricNames {
         match self {
-            Self::Traefik(traefik) => traefik.meters(pool),
-            Self::Fabio(_) => Meters::default(),
+            Self::Traefik(traefik) => traefik.metric_names(pool),
+            Self::Fabio(_) => MetricNames::default(),
         }
     }
 }

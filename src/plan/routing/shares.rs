@@ -1,7 +1,7 @@
 //! What the load balancers do with a pool's requests.
 
 use super::router::Router;
-use super::{Intrusion, Meters, Pool, Reading, Routers, Witness, traefik};
+use super::{Intrusion, MetricNames, Pool, Reading, Routers, Witness, traefik};
 use crate::model::{Instance, Share, StoredSplit};
 
 impl Routers {
@@ -69,7 +69,7 @@ impl Routers {
     }
 
     /// `None` if no load balancer counts the pool's requests by role.
-    pub(crate) fn meters(&self, pool: &Pool) -> Option<Meters> {
+    pub(crate) fn metric_names(&self, pool: &Pool) -> Option<MetricNames> {
         // Traefik may give a default service to an entry whose users all come through Fabio. An
         // entry with no route in its tags has its router elsewhere in Traefik.
         let has_route = |router: &&Router| pool.fronts().any(|front| router.serves(&front.tags));
@@ -77,8 +77,9 @@ impl Routers {
         if serving.is_empty() {
             serving.extend(&self.0);
         }
-        let mut all = Meters::default();
-        for Meters { canary, stable } in serving.iter().map(|router| router.meters(pool)) {
+        let mut all = MetricNames::default();
+        for MetricNames { canary, stable } in serving.iter().map(|router| router.metric_names(pool))
+        {
             all.canary.extend(canary);
             all.stable.extend(stable);
         }

@@ -130,17 +130,17 @@ async fn inquire(
             let _slot = slots.consul.acquire().await;
             read(Index::default()).await
         };
-        let line = context.line(Backend::Consul, "read from Consul's servers");
-        follow(line, next, |answer| deliver(answer.into())).await;
+        let activity = context.activity(Backend::Consul, "read from Consul's servers");
+        follow(activity, next, |answer| deliver(answer.into())).await;
     } else {
         let once = || async {
             let _slot = slots.nomad.acquire().await;
             read(Index::default()).await
         };
-        let mut line = context.line(Backend::Nomad, "read an allocation's details");
+        let mut activity = context.activity(Backend::Nomad, "read an allocation's details");
         let mut backoff = Backoff::new();
         loop {
-            match insist(&mut line, once).await {
+            match insist(&mut activity, once).await {
                 (Answer::Sources(_), index) if index < heard => {
                     tokio::time::sleep(backoff.delay()).await;
                 }

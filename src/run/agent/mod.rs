@@ -22,7 +22,7 @@ use crate::clients::nomad::Nomad;
 use crate::model::{Allocation, Node, Scope};
 use crate::plan::reconcile::{self, Answer, Config, Fact, Plan, Question, View};
 use crate::run::monitor::Monitor;
-use crate::run::retry::{Backend, Line, insist};
+use crate::run::retry::{Activity, Backend, insist};
 use inquiries::Ticket;
 use state::State;
 
@@ -43,9 +43,11 @@ impl Agent {
         stop: impl Future<Output = ()>,
     ) -> anyhow::Result<()> {
         let mut stop = std::pin::pin!(stop);
-        let mut line = monitor.outages.line(Backend::Nomad, "learn the node's ID");
+        let mut activity = monitor
+            .outages
+            .activity(Backend::Nomad, "learn the node's ID");
         let node_id = tokio::select! {
-            found = insist(&mut line, || self.node_id()) => found.context(self.lost())?,
+            found = insist(&mut activity, || self.node_id()) => found.context(self.lost())?,
             () = &mut stop => return Ok(()),
         };
         info!(
@@ -167,8 +169,8 @@ struct Context {
 }
 
 impl Context {
-    fn line(&self, backend: Backend, activity: &'static str) -> Line {
-        self.monitor.outages.line(backend, activity)
+    fn activity(&self, backend: Backend, what: &'static str) -> Activity {
+        self.monitor.outages.activity(backend, what)
     }
 
     fn send(&self, news: News) {

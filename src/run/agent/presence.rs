@@ -16,11 +16,11 @@ use crate::run::retry::Backend;
 const BEAT: Duration = Duration::from_secs(2);
 
 pub(super) async fn keep(context: Context, mut synced: watch::Receiver<bool>) {
-    let mut servers = context.line(
+    let mut servers = context.activity(
         Backend::Nomad,
         "read from a Nomad cluster that has a leader",
     );
-    let mut renewals = context.line(Backend::Consul, "renew the perch-agent check");
+    let mut renewals = context.activity(Backend::Consul, "renew the perch-agent check");
     let namespaces = context.config.scope.named();
     let mut turn = 0;
     let mut holder = Holder::default();
@@ -84,7 +84,7 @@ pub(super) async fn keep(context: Context, mut synced: watch::Receiver<bool>) {
 }
 
 /// If this fails, the check runs out and Consul reaps the entry.
-pub(super) async fn withdraw(context: &Context) {
+pub(super) async fn deregister(context: &Context) {
     let entry = registration(context);
     let _ = tokio::time::timeout(BEAT, context.consul.deregister(&entry.id, &entry.name)).await;
 }

@@ -15,7 +15,7 @@ use super::{Context, News, presence};
 use crate::clients::http::Error;
 use crate::model::AllocRef;
 use crate::plan::reconcile::{self, Fact, Plan, Problem, Question, View, Wait};
-use crate::run::retry::{Backend, Line, Task};
+use crate::run::retry::{Activity, Backend, Task};
 
 /// The catalog does not announce every change on the local agent, such as a check removed by hand.
 const LOCAL_RESYNC: Duration = Duration::from_secs(30);
@@ -31,8 +31,8 @@ pub(super) struct State {
     watches: Watches,
     inquiries: Inquiries,
     writer: Writer,
-    local: Line,
-    writes: Line,
+    local: Activity,
+    writes: Activity,
     /// Until when `view.local` is good without reading it again.
     local_fresh: Instant,
     /// Turns true once the agent has caught up for the first time.
@@ -52,8 +52,8 @@ impl State {
             watches: Watches::start(&context),
             inquiries: Inquiries::new(),
             writer: Writer::default(),
-            local: context.line(Backend::Consul, "read the local Consul agent"),
-            writes: context.line(Backend::Consul, "write entries to Consul"),
+            local: context.activity(Backend::Consul, "read the local Consul agent"),
+            writes: context.activity(Backend::Consul, "write entries to Consul"),
             local_fresh: Instant::now(),
             presence: Task::spawn(presence::keep(context.clone(), synced.subscribe())),
             synced,
@@ -84,7 +84,7 @@ impl State {
         if self.context.config.only.is_some() {
             let _ = tokio::time::timeout(LINGER, self.run()).await;
             drop(self.presence);
-            presence::withdraw(&self.context).await;
+            presence::deregister(&self.context).await;
         }
     }
 

@@ -101,7 +101,7 @@ impl Watches {
 }
 
 async fn allocations(context: Context) {
-    let line = context.line(Backend::Nomad, "list the node's allocations");
+    let activity = context.activity(Backend::Nomad, "list the node's allocations");
     let (context, seen) = (
         &context,
         &Mutex::new(BTreeMap::<AllocRef, (u64, bool)>::new()),
@@ -128,7 +128,7 @@ async fn allocations(context: Context) {
             }
         }
     };
-    follow(line, read, |listing| {
+    follow(activity, read, |listing| {
         if let Ok(listing) = &listing {
             let listed = listing
                 .iter()
@@ -172,7 +172,7 @@ async fn undoing(context: &Context, alloc: &AllocRef, at: u64) {
 }
 
 async fn resync(context: Context) {
-    let mut line = context.line(Backend::Nomad, "read the node");
+    let mut activity = context.activity(Backend::Nomad, "read the node");
     loop {
         let read = || async {
             match context.nomad.node(&context.node_id).await {
@@ -188,7 +188,7 @@ async fn resync(context: Context) {
                 node => node,
             }
         };
-        context.send(News::Node(insist(&mut line, read).await));
+        context.send(News::Node(insist(&mut activity, read).await));
         tokio::time::sleep(jittered(RESYNC)).await;
         context.send(News::Resync(None));
     }
@@ -196,9 +196,9 @@ async fn resync(context: Context) {
 
 /// The local agent's own lists do not block, but it syncs every change to the catalog at once.
 async fn catalog(context: Context, node: String) {
-    let line = context.line(Backend::Consul, "watch the node in Consul's catalog");
+    let activity = context.activity(Backend::Consul, "watch the node in Consul's catalog");
     let read = |index| context.consul.on_node(&node, index);
-    follow(line, read, |_| context.send(News::Local)).await;
+    follow(activity, read, |_| context.send(News::Local)).await;
 }
 
 /// Takes over from `previous` without a gap, so that only the sources of new keys are read again.
@@ -209,7 +209,7 @@ async fn sources(
     connected: Arc<AtomicBool>,
     mut previous: Option<Stream>,
 ) {
-    let mut line = context.line(Backend::Nomad, "follow Nomad's service events");
+    let mut activity = context.activity(Backend::Nomad, "follow Nomad's service events");
     let subscription = keys.keys().cloned().collect();
     loop {
         let attempt = context
@@ -221,7 +221,7 @@ async fn sources(
             .filter(|previous| previous.connected.load(Relaxed));
         let error = match attempt {
             Ok(mut stream) => {
-                line.up();
+                activity.up();
                 connected.store(true, Relaxed);
                 match &previous {
                     Some(previous) => {
@@ -253,7 +253,7 @@ async fn sources(
             Err(error) => error,
         };
         connected.store(false, Relaxed);
-        line.down(&error);
-        line.wait().await;
+        activity.down(&error);
+        activity.wait().await;
     }
 }

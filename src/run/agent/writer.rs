@@ -84,7 +84,7 @@ impl Writer {
         let registers = |action: &&Action| matches!(action.write, Write::Register(_));
         let none_in_place = plan.actions.iter().filter(registers).count() >= plan.wanted;
         let mut failures = self.repeats.values().flat_map(|repeat| &repeat.failure);
-        failures.find(|error| none_in_place || error.may_pass())
+        failures.find(|error| none_in_place || error.is_transient())
     }
 }
 

@@ -62,5 +62,5 @@ fn fault(error: impl Into<anyhow::Error>) -> Fault {
 }
 
 fn is_transient(error: &anyhow::Error) -> bool {
-    error.downcast_ref().is_some_and(http::Error::may_pass)
+    error.downcast_ref().is_some_and(http::Error::is_transient)
 }

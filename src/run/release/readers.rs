@@ -159,10 +159,10 @@ pub(super) struct Latest<T> {
 macro_rules! wake {
     ($changed:expr, $backend:ident, $client:expr, $read:ident, $job:expr) => {{
         let (changed, client, job) = ($changed.clone(), $client.clone(), $job.clone());
-        let line = Outages::default().line(Backend::$backend, "follow the job");
+        let activity = Outages::default().activity(Backend::$backend, "follow the job");
         Task::spawn(async move {
             follow(
-                line,
+                activity,
                 |index| client.$read(&job, index),
                 |_| changed.notify_one(),
             )
@@ -250,7 +250,7 @@ impl Watches {
         let (_, surveyed) = self.of_catalog.get_or_init(|| {
             let consul = runner.traffic.consul.clone();
             let readers = [self.entries_changed.clone(), self.routing_changed.clone()];
-            let line = Outages::default().line(Backend::Consul, "read the catalog");
+            let activity = Outages::default().activity(Backend::Consul, "read the catalog");
             let (sender, surveyed) = watch::channel(None);
             let mut before = None;
             let deliver = move |survey: Result<Survey, Error>| {
@@ -262,7 +262,7 @@ impl Watches {
                     readers.iter().for_each(|reader| reader.notify_one());
                 }
             };
-            let task = async move { follow(line, |index| consul.survey(index), deliver).await };
+            let task = async move { follow(activity, |index| consul.survey(index), deliver).await };
             (Task::spawn(task), surveyed)
         });
         let mut surveyed = surveyed.clone();

@@ -88,7 +88,7 @@ impl Traffic {
     ) -> Result<(Routing, Observation), Error> {
         let split = match self.consul.split_key(job).await {
             Ok(key) => key.split,
-            Err(error) if error.may_pass() => return Err(error),
+            Err(error) if error.is_transient() => return Err(error),
             Err(error) => StoredSplit::Unreadable(error.to_string()),
         };
         let is_its = |entry: &Instance| entry.owner().is_some_and(|owner| owner.job == *job);

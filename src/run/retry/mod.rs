@@ -9,7 +9,7 @@ use tokio::task::JoinHandle;
 
 pub(crate) use self::backoff::{Backoff, jittered};
 use crate::clients::http::{Error, Index};
-pub(crate) use outage::{Backend, Line, Outages};
+pub(crate) use outage::{Activity, Backend, Outages};
 
 /// After a burst, a result that keeps changing is read no more often than this.
 const SPACING: Duration = Duration::from_millis(50);
@@ -17,7 +17,7 @@ const BURST: u32 = 10;
 
 /// Repeats a blocking query for ever, and delivers each result, or that there is none.
 pub(crate) async fn follow<T, Read>(
-    mut line: Line,
+    mut activity: Activity,
     read: impl Fn(Index) -> Read,
     mut deliver: impl FnMut(Result<T, Error>),
 ) where
@@ -33,35 +33,35 @@ pub(crate) async fn follow<T, Read>(
         earliest = earliest.max(now) + SPACING;
         match read(index).await {
             Ok((value, next)) => {
-                line.up();
+                activity.up();
                 deliver(Ok(value));
                 // An index that has gone back belongs to another history.
                 index = if next < index { Index::default() } else { next };
             }
             Err(error) => {
-                line.down(&error);
+                activity.down(&error);
                 deliver(Err(error));
                 index = Index::default();
-                line.wait().await;
+                activity.wait().await;
             }
         }
     }
 }
 
 /// Tries until `attempt` succeeds.
-pub(crate) async fn insist<T, Attempt>(line: &mut Line, attempt: impl Fn() -> Attempt) -> T
+pub(crate) async fn insist<T, Attempt>(activity: &mut Activity, attempt: impl Fn() -> Attempt) -> T
 where
     Attempt: Future<Output = Result<T, Error>>,
 {
     loop {
         match attempt().await {
             Ok(value) => {
-                line.up();
+                activity.up();
                 return value;
             }
-            Err(error) => line.down(&error),
+            Err(error) => activity.down(&error),
         }
-        line.wait().await;
+        activity.wait().await;
     }
 }
 

@@ -22,14 +22,14 @@ pub(crate) enum Backend {
 #[derive(Default)]
 struct Outage {
     backend: Option<Backend>,
-    lines: usize,
+    failing_tasks: usize,
     cause: String,
 }
 
 impl Outages {
     /// `activity` completes "cannot ...", as in "list the node's allocations".
-    pub(crate) fn line(&self, backend: Backend, activity: &'static str) -> Line {
-        Line {
+    pub(crate) fn activity(&self, backend: Backend, activity: &'static str) -> Activity {
+        Activity {
             outages: self.clone(),
             backend,
             activity,
@@ -75,7 +75,7 @@ impl Outages {
 }
 
 /// One task's hold on an activity, with its own retry delays.
-pub(crate) struct Line {
+pub(crate) struct Activity {
     outages: Outages,
     backend: Backend,
     activity: &'static str,
@@ -83,7 +83,7 @@ pub(crate) struct Line {
     backoff: Backoff,
 }
 
-impl Line {
+impl Activity {
     /// Returns whether that ended an outage.
     pub(crate) fn up(&mut self) -> bool {
         self.backoff.reset();
@@ -98,12 +98,12 @@ impl Line {
         let mut outages = self.outages.lock();
         let outage = outages.entry(self.activity).or_default();
         (outage.backend, outage.cause) = (Some(self.backend), cause.to_string());
-        if outage.lines == 0 {
+        if outage.failing_tasks == 0 {
             warn!(cause = outage.cause, "cannot {}; retrying", self.activity);
         } else {
             debug!(cause = outage.cause, "still cannot {}", self.activity);
         }
-        outage.lines += usize::from(!self.down);
+        outage.failing_tasks += usize::from(!self.down);
         self.down = true;
     }
 
@@ -118,12 +118,12 @@ impl Line {
         }
         let mut outages = self.outages.lock();
         let outage = outages.entry(self.activity).or_default();
-        outage.lines -= 1;
-        outage.lines == 0 && outages.remove(self.activity).is_some()
+        outage.failing_tasks -= 1;
+        outage.failing_tasks == 0 && outages.remove(self.activity).is_some()
     }
 }
 
-impl Drop for Line {
+impl Drop for Activity {
     fn drop(&mut self) {
         if self.leave() {
             info!("stopped trying to {}", self.activity);

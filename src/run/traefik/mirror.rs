@@ -8,7 +8,7 @@ use tokio::time::Instant;
 
 use crate::clients::consul::{Consul, Survey};
 use crate::clients::http::Error;
-use crate::plan::routing::{Catalog, Names, Pool};
+use crate::plan::routing::{Catalog, CatalogTags, Pool};
 use crate::run::retry::jittered;
 
 /// A change to an entry's meta alone shows neither in its checks nor in its name's tags.
@@ -18,7 +18,7 @@ pub(super) struct Mirror {
     /// perch's names, and those of their sources.
     pub(super) catalog: Catalog,
     /// What `catalog` is at least as new as.
-    seen: Option<(Arc<Survey>, Arc<Names>)>,
+    seen: Option<(Arc<Survey>, Arc<CatalogTags>)>,
     resync: Instant,
 }
 
@@ -36,7 +36,7 @@ impl Mirror {
         &mut self,
         consul: &Consul,
         survey: Arc<Survey>,
-        names: Arc<Names>,
+        names: Arc<CatalogTags>,
     ) -> Result<(), Error> {
         if Instant::now() >= self.resync {
             (self.seen, self.resync) = (None, Instant::now() + jittered(RESYNC));

@@ -16,10 +16,10 @@ use tracing::{info, warn};
 use crate::clients::consul::{Consul, Survey};
 use crate::clients::http::{Error, Index};
 use crate::model::{Keeper, Registration, Share, StoredSplit};
-use crate::plan::routing::Names;
+use crate::plan::routing::CatalogTags;
 use crate::plan::routing::traefik::{self, Dialect, Inputs, Memories};
 use crate::run::monitor::{self, Monitor};
-use crate::run::retry::{Backend, Line, Task, follow};
+use crate::run::retry::{Activity, Backend, Task, follow};
 use mirror::Mirror;
 pub(crate) use out::Out;
 
@@ -64,7 +64,7 @@ pub(crate) async fn keep(
         () = stop => {}
     }
     drop(presence);
-    presence::withdraw(&state.consul, &entry).await;
+    presence::deregister(&state.consul, &entry).await;
 }
 
 /// The ID of the entry of the process that keeps `out` on this host.
@@ -93,7 +93,7 @@ struct Latest<T> {
 }
 
 impl<T: Send + Sync + 'static> Latest<T> {
-    fn follow<Read>(line: Line, read: impl Fn(Index) -> Read + Send + 'static) -> Self
+    fn follow<Read>(activity: Activity, read: impl Fn(Index) -> Read + Send + 'static) -> Self
     where
         Read: Future<Output = Result<(T, Index), Error>> + Send + 'static,
     {
@@ -101,7 +101,7 @@ impl<T: Send + Sync + 'static> Latest<T> {
         let deliver = move |read: Result<T, _>| drop(sender.send_replace(read.ok().map(Arc::new)));
         Self {
             value,
-            _task: Task::spawn(follow(line, read, deliver)),
+            _task: Task::spawn(follow(activity, read, deliver)),
         }
     }
 
@@ -133,7 +133,7 @@ impl State {
         macro_rules! latest {
             ($read:ident, $activity:literal) => {{
                 let consul = self.consul.clone();
-                Latest::follow(outages.line(Backend::Consul, $activity), move |index| {
+                Latest::follow(outages.activity(Backend::Consul, $activity), move |index| {
                     let consul = consul.clone();
                     async move { consul.$read(index).await }
                 })
@@ -142,7 +142,7 @@ impl State {
         let mut survey = latest!(survey, "watch Consul's catalog");
         let mut names = latest!(names, "watch the tags in Consul's catalog");
         let mut splits = latest!(splits, "watch the shares in Consul");
-        let mut line = outages.line(Backend::Consul, "update the file");
+        let mut activity = outages.activity(Backend::Consul, "update the file");
         let mut news = true;
         loop {
             let result = match (survey.get(), names.get(), splits.get()) {
@@ -152,12 +152,12 @@ impl State {
                 _ => self.write(),
             };
             if let Err(error) = result {
-                line.down(&format_args!("{error:#}"));
-                line.wait().await;
+                activity.down(&format_args!("{error:#}"));
+                activity.wait().await;
                 news = true;
                 continue;
             }
-            line.up();
+            activity.up();
             if self.text.is_some() {
                 outages.stamp(&[Backend::Consul]);
                 self.written.send_replace(true);
@@ -174,7 +174,7 @@ impl State {
     async fn update(
         &mut self,
         survey: Arc<Survey>,
-        names: Arc<Names>,
+        names: Arc<CatalogTags>,
         splits: &BTreeMap<String, StoredSplit>,
     ) -> anyhow::Result<()> {
         let previous = self.out.read()?;

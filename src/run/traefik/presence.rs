@@ -59,6 +59,6 @@ pub(super) async fn keep(
 }
 
 /// If this fails, the check runs out and Consul reaps the entry.
-pub(super) async fn withdraw(consul: &Consul, entry: &Registration) {
+pub(super) async fn deregister(consul: &Consul, entry: &Registration) {
     let _ = tokio::time::timeout(BEAT, consul.deregister(&entry.id, &entry.name)).await;
 }

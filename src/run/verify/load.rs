@@ -21,7 +21,7 @@ pub(crate) struct Target {
 }
 
 /// What came of one request.
-pub(crate) struct Outcome {
+pub(crate) struct Response {
     pub(crate) version: Option<String>,
     /// A status of 400 or more, or why there was none.
     pub(crate) failure: Option<String>,
@@ -54,7 +54,7 @@ impl Target {
         })
     }
 
-    pub(crate) async fn request(&self) -> Outcome {
+    pub(crate) async fn request(&self) -> Response {
         let start = Instant::now();
         let (version, failure) = match self.exchange().await {
             Ok((version, status)) => (
@@ -64,7 +64,7 @@ impl Target {
             Err(error) if error.is_timeout() => (None, Some("timed out".into())),
             Err(error) => (None, Some(Cause::from(error).to_string())),
         };
-        Outcome {
+        Response {
             version,
             failure,
             latency: start.elapsed(),
@@ -100,7 +100,7 @@ pub(crate) struct Load {
 
 impl Load {
     /// Calls `record` with each outcome, and when its request began.
-    pub(crate) async fn run(&self, target: &Target, record: impl Fn(Duration, Outcome)) {
+    pub(crate) async fn run(&self, target: &Target, record: impl Fn(Duration, Response)) {
         let start = Instant::now();
         let (sent, due) = (Cell::new(0), Cell::new(start));
         let worker = async |_| {

@@ -7,6 +7,6 @@ pub(crate) mod page;
 mod tally;
 
 pub(crate) use assessment::{Assessment, Expectation, assess};
-pub(crate) use load::{Load, Outcome, Target};
+pub(crate) use load::{Load, Response, Target};
 pub(crate) use marker::Marker;
 pub(crate) use tally::Tally;

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use hdrhistogram::Histogram;
 
-use super::Outcome;
+use super::Response;
 
 /// Successful responses that carry no version.
 pub(super) const UNMARKED: &str = "(no version)";
@@ -39,11 +39,11 @@ impl Tally {
     pub(crate) fn add(
         &mut self,
         at: Duration,
-        Outcome {
+        Response {
             version,
             failure,
             latency,
-        }: Outcome,
+        }: Response,
     ) {
         self.requests += 1;
         let second = self.seconds.entry(at.as_secs()).or_default();

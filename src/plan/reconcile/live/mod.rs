@@ -19,7 +19,7 @@ use crate::model::{
 /// entries of the version before wait for those.
 const UPDATE_PATIENCE: Duration = Duration::from_secs(10);
 
-/// Older Nomads update a source by withdrawing it and registering it again, which may be after its
+/// Older Nomads update a source by removing it and registering it again, which may be after its
 /// entry has moved to the new version.
 const REREGISTRATION: Duration = Duration::from_secs(3);
 
@@ -112,7 +112,7 @@ impl Pass<'_> {
         let source = match self.source(vars) {
             Fact::Known(Some(source)) => source,
             Fact::Known(None) => {
-                self.withdraw(alloc, slot, in_slot());
+                self.drop_sourceless(alloc, slot, in_slot());
                 self.leave_out(vars, Absence::NoSource);
                 return Ok(Progress::NoSource);
             }
@@ -149,10 +149,10 @@ impl Pass<'_> {
             Fact::Known(None) => self.leave_out(vars, Absence::NotWanted),
             Fact::Unknown => return Ok(Progress::Blocked),
         }
-        self.unmark(alloc, Mark::Withdrawn(slot.to_owned()));
+        self.unmark(alloc, Mark::SourceGone(slot.to_owned()));
         let current_id = current.as_ref().map(|current| &current.id);
         for entry in in_slot().filter(|entry| Some(&entry.instance.id) != current_id) {
-            self.outgrow(&subject, entry, current.as_ref());
+            self.leave_old_name(&subject, entry, current.as_ref());
         }
         Ok(Progress::Settled)
     }
@@ -201,7 +201,7 @@ impl Pass<'_> {
                     None if self
                         .marked(
                             subject.vars.alloc,
-                            Mark::Withdrawn(subject.owner.slot.clone()),
+                            Mark::SourceGone(subject.owner.slot.clone()),
                         )
                         .is_some() =>
                     {
@@ -237,7 +237,7 @@ impl Pass<'_> {
     }
 
     /// Deals with an entry under a name or role that the instance no longer has.
-    fn outgrow(&mut self, subject: &Subject, entry: &Entry, current: Option<&Registration>) {
+    fn leave_old_name(&mut self, subject: &Subject, entry: &Entry, current: Option<&Registration>) {
         let Subject { names, owner, .. } = subject;
         let under_canary_name = entry.owner.role == Role::Canary
             && names
@@ -254,26 +254,31 @@ impl Pass<'_> {
     }
 
     /// Deals with the entries of a service that Nomad does not have registered.
-    fn withdraw<'e>(
+    fn drop_sourceless<'e>(
         &mut self,
         alloc: &Allocation,
         slot: &str,
         entries: impl Iterator<Item = &'e Entry<'e>>,
     ) {
         if alloc.client_status == ClientStatus::Running {
-            self.mark(alloc, Mark::Withdrawn(slot.to_owned()), self.now);
+            self.mark(alloc, Mark::SourceGone(slot.to_owned()), self.now);
         }
         for entry in entries {
-            // The withdrawal may be the first sign of a promotion's stop, or of an update.
+            // The deregistration may be the first sign of a promotion's stop, or of an update.
             if !self.is_confirmed(alloc, slot) {
                 continue;
             }
             if entry.owner.version < alloc.job_version {
-                self.await_update(alloc, entry, Reason::Withdrawn);
+                self.await_update(alloc, entry, Reason::SourceGone);
             } else if let Some(updated) = self.marked(alloc, Mark::Updated(alloc.job_version)) {
-                self.keep_until(entry, updated + REREGISTRATION, UPDATING, Reason::Withdrawn);
+                self.keep_until(
+                    entry,
+                    updated + REREGISTRATION,
+                    UPDATING,
+                    Reason::SourceGone,
+                );
             } else {
-                self.remove(entry, Reason::Withdrawn);
+                self.remove(entry, Reason::SourceGone);
             }
         }
     }

@@ -273,7 +273,7 @@ fn a_source_may_go_and_return_just_after_an_update_but_not_for_long() {
     assert_eq!(world.entries(), ["web/x"]);
     world.now += 3 * SECOND;
     agent.settle(&mut world);
-    assert_eq!(agent.last_reason(), Reason::Withdrawn);
+    assert_eq!(agent.last_reason(), Reason::SourceGone);
 }
 
 #[test]

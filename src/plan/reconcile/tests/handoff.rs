@@ -34,7 +34,7 @@ fn the_old_instance_is_held_unchanged_until_its_successor_passes() {
 }
 
 #[test]
-fn a_withdrawal_that_arrives_before_the_stop_does_not_skip_the_hold() {
+fn a_deregistration_that_arrives_before_the_stop_does_not_skip_the_hold() {
     let (mut world, mut a, _) = promoted();
     a.settle_without_listing(&mut world);
     assert_eq!(world.entries(), ["web-canary/new", "web/old"]);
@@ -129,7 +129,7 @@ fn a_source_restored_by_a_restart_does_not_vouch_for_the_dying_process() {
     let (mut world, mut agent, _) = single(|_| {});
     world.get("x").sources.clear();
     agent.settle(&mut world);
-    assert_eq!(agent.last_reason(), Reason::Withdrawn);
+    assert_eq!(agent.last_reason(), Reason::SourceGone);
 
     world.get("x").register_sources();
     agent.settle(&mut world);

@@ -317,9 +317,9 @@ impl Simulation {
             .get(alloc)
             .filter(|placed| placed.alloc.is_live())
         {
-            let outgrown = action.owner.role != placed.alloc.role()
+            let has_moved = action.owner.role != placed.alloc.role()
                 && self.entry(&action.owner, Role::Stable).is_some();
-            return promise(outgrown, "fail static: a live instance lost its entry");
+            return promise(has_moved, "fail static: a live instance lost its entry");
         }
         let (Role::Stable, Some((limit, successor))) = (action.owner.role, self.held.get(alloc))
         else {

@@ -11,7 +11,7 @@ fn without_a_listing_there_is_no_plan() {
 }
 
 #[test]
-fn unreadable_sources_are_not_withdrawn_ones() {
+fn unreadable_sources_are_not_deregistered_ones() {
     let (mut world, mut agent, _) = single(|_| {});
     world.get("x").sources.clear();
     agent.fails = |question| matches!(question, Question::Sources(_));

@@ -77,18 +77,20 @@ impl Comparison {
         let finding = match harms.max_by(|a, b| a.ratio.total_cmp(&b.ratio)) {
             Some(harm) if harm.ratio >= PROOF => Finding::Fail(harm.to_string()),
             Some(harm) if harm.ratio >= SUSPICION => {
-                Finding::Lacking(format!("{harm}, which may be chance"))
+                Finding::Inconclusive(format!("{harm}, which may be chance"))
             }
-            _ if canary.requests.min(stable.requests) < min_requests => Finding::Lacking(format!(
-                "canaries and promoted instances have had {} and {} requests, of {min_requests} \
+            _ if canary.requests.min(stable.requests) < min_requests => {
+                Finding::Inconclusive(format!(
+                    "canaries and promoted instances have had {} and {} requests, of {min_requests} \
                  each",
-                canary.requests, stable.requests
-            )),
-            _ if stable_errors >= 50.0 => Finding::Lacking(format!(
+                    canary.requests, stable.requests
+                ))
+            }
+            _ if stable_errors >= 50.0 => Finding::Inconclusive(format!(
                 "promoted instances fail {stable_errors:.1}% too, so there is nothing to compare \
                  with"
             )),
-            _ if self.slow_streak >= SLOW_STREAK => Finding::Lacking(format!(
+            _ if self.slow_streak >= SLOW_STREAK => Finding::Inconclusive(format!(
                 "canaries were slower in the latest {} intervals, which may be chance",
                 self.slow_streak
             )),
@@ -128,7 +130,7 @@ mod tests {
             comparison.finding(100)
         };
         assert_eq!(after(3600, 10), Finding::Pass);
-        assert!(matches!(after(2, 40), Finding::Lacking(_)));
+        assert!(matches!(after(2, 40), Finding::Inconclusive(_)));
         assert!(matches!(after(28, 40), Finding::Fail(_)));
     }
 
@@ -136,6 +138,6 @@ mod tests {
     fn a_step_at_100_percent_with_no_earlier_requests_does_not_pass() {
         let mut comparison = Comparison::against(Sample::default());
         comparison.add(&requests(1000, 10), &Sample::default());
-        assert!(matches!(comparison.finding(100), Finding::Lacking(_)));
+        assert!(matches!(comparison.finding(100), Finding::Inconclusive(_)));
     }
 }

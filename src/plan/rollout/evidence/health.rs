@@ -62,11 +62,11 @@ impl HealthHistory {
                     history.excused = history.crashed.is_some();
                 }
             }
-            Finding::Lacking(format!("{harm}, and promoted instances are in trouble too"))
+            Finding::Inconclusive(format!("{harm}, and promoted instances are in trouble too"))
         } else if now >= *self.since.get_or_insert(now) + self.window {
             Finding::Fail(harm)
         } else {
-            Finding::Lacking(harm)
+            Finding::Inconclusive(harm)
         }
     }
 
@@ -109,12 +109,12 @@ impl HealthHistory {
         let running = Vec::from_iter(canaries.iter().filter(|canary| !canary.failed));
         let mut all = canaries.iter();
         if let Some(canary) = all.find(|canary| self.allocs[&canary.alloc].excused) {
-            Finding::Lacking(format!(
+            Finding::Inconclusive(format!(
                 "canary {} crashed while promoted instances were in trouble too",
                 short(&canary.alloc)
             ))
         } else if running.is_empty() || running.iter().any(|canary| canary.passing.is_none()) {
-            Finding::Lacking("not every canary is in Consul".into())
+            Finding::Inconclusive("not every canary is in Consul".into())
         } else {
             Finding::Pass
         }
@@ -151,7 +151,7 @@ mod tests {
             now += Duration::from_secs(60);
             match history.look(&[alloc(true, canary), alloc(false, promoted)], now) {
                 Finding::Pass => "pass",
-                Finding::Lacking(_) => "lacking",
+                Finding::Inconclusive(_) => "inconclusive",
                 Finding::Fail(_) => "fail",
             }
         };
@@ -162,8 +162,8 @@ mod tests {
     #[test]
     fn trouble_is_blamed_on_the_release_only_when_it_spares_the_promoted_instances() {
         for trouble in [RESTARTED, SICK] {
-            assert_eq!(findings([[trouble, WELL]; 2]), ["lacking", "fail"]);
-            assert_eq!(findings([[trouble, trouble]; 3]), ["lacking"; 3]);
+            assert_eq!(findings([[trouble, WELL]; 2]), ["inconclusive", "fail"]);
+            assert_eq!(findings([[trouble, trouble]; 3]), ["inconclusive"; 3]);
             assert_eq!(findings([[WELL, trouble]; 2]), ["pass"; 2]);
         }
     }
@@ -174,11 +174,11 @@ mod tests {
             let later = [trouble, RESTARTED];
             assert_eq!(
                 findings([[WELL, RESTARTED], later, later]),
-                ["pass", "lacking", "fail"]
+                ["pass", "inconclusive", "fail"]
             );
             assert_eq!(
                 findings([[RESTARTED; 2], later, later]),
-                ["lacking", "lacking", "fail"]
+                ["inconclusive", "inconclusive", "fail"]
             );
         }
     }

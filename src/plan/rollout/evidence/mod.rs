@@ -12,7 +12,7 @@ use std::time::Duration;
 
 pub(crate) use comparison::Comparison;
 pub(crate) use health::{AllocHealth, HealthHistory};
-pub(crate) use row::{Figures, Measure};
+pub(crate) use row::{EvidenceRow, Figures};
 pub(crate) use sample::Sample;
 
 /// Ordered from best to worst.
@@ -20,7 +20,7 @@ pub(crate) use sample::Sample;
 pub(crate) enum Finding {
     Pass,
     /// Too little data, which is never a pass and never a rollback.
-    Lacking(String),
+    Inconclusive(String),
     Fail(String),
 }
 
@@ -28,7 +28,7 @@ impl Finding {
     pub(crate) fn about(self, source: &str) -> Self {
         match self {
             Self::Pass => Self::Pass,
-            Self::Lacking(why) => Self::Lacking(format!("{source}: {why}")),
+            Self::Inconclusive(why) => Self::Inconclusive(format!("{source}: {why}")),
             Self::Fail(why) => Self::Fail(format!("{source}: {why}")),
         }
     }
@@ -47,6 +47,6 @@ pub(crate) fn is_final(worst: &Finding, elapsed: Duration, timing: Timing) -> bo
     match worst {
         Finding::Fail(_) => true,
         Finding::Pass => elapsed >= timing.step,
-        Finding::Lacking(_) => elapsed >= timing.step + timing.hold,
+        Finding::Inconclusive(_) => elapsed >= timing.step + timing.hold,
     }
 }

@@ -6,7 +6,7 @@ use super::Sample;
 
 /// One line of a step's table.
 #[derive(Clone, Serialize)]
-pub(crate) struct Measure {
+pub(crate) struct EvidenceRow {
     pub(crate) service: String,
     pub(crate) source: &'static str,
     pub(crate) canary: Figures,

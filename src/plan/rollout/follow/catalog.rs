@@ -48,8 +48,9 @@ impl Follower {
                 .group(&placed.group)
                 .into_iter()
                 .flat_map(|group| group.listed(role));
-            let judged = placed.healthy.is_some() || snapshot.deployment_of(&self.job).is_none();
-            for service in services.filter(|_| judged) {
+            let has_settled =
+                placed.healthy.is_some() || snapshot.deployment_of(&self.job).is_none();
+            for service in services.filter(|_| has_settled) {
                 let passing = entries.passing.get(&EntryKey {
                     alloc: placed.id.clone(),
                     role,
@@ -72,7 +73,7 @@ impl Follower {
                     .unlisted
                     .entry(placed.id.clone())
                     .or_insert(before.get(&placed.id).copied().unwrap_or(now));
-                // Nomad has judged the checks that count. The entry has had its time to pass, and
+                // Nomad has settled the checks that count. The entry has had its time to pass, and
                 // what still fails is taken for a check that the job lets fail.
                 let lenient = passing.is_some() && service.leniency() != OnUpdate::RequireHealthy;
                 if lenient && now >= since + patience {

@@ -233,7 +233,7 @@ impl Follower {
         now: Instant,
     ) -> Option<Need> {
         // Nomad counts a canary that has since been replaced, and so can succeed an instance early.
-        let is_unjudged = |placed: &&Placement| {
+        let awaits_health = |placed: &&Placement| {
             let is_deployed = succeeded.is_some_and(|own| own.groups.contains_key(&placed.group));
             is_deployed && placed.is_live() && placed.healthy.is_none()
         };
@@ -250,7 +250,7 @@ impl Follower {
                 .any(|placed| placed.is_live() && placed.version < self.job.version)
         {
             "old instances to be replaced"
-        } else if self.job.kind == JobKind::Service && own.iter().any(is_unjudged) {
+        } else if self.job.kind == JobKind::Service && own.iter().any(awaits_health) {
             "healthy instances"
         } else if succeeded.is_some() || !own.iter().any(|placed| placed.is_live()) {
             return None;

@@ -88,16 +88,16 @@ impl Process {
                 .get_or_insert((trial.deployment.clone(), cluster.now));
             Finding::Fail("canaries fail".into())
         } else if cluster.nomad.is_down || cluster.consul.is_down || !is_listed {
-            Finding::Lacking("nothing is known of the canaries".into())
+            Finding::Inconclusive("nothing is known of the canaries".into())
         } else {
             Finding::Pass
         };
-        let (trial, at, measures) = (trial.id, cluster.now, Vec::new());
+        let (trial, at, rows) = (trial.id, cluster.now, Vec::new());
         self.facts.findings = Some(Findings {
             trial,
             at,
             worst,
-            measures,
+            rows,
         });
     }
 

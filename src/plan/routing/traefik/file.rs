@@ -9,10 +9,10 @@ use serde_json::{Value, json};
 use super::cover::{Cover, Edition, Memory, Need};
 use super::overlay::{self, Naming, Twin};
 use super::shadow::Neighbours;
-use super::{Document, Service, Traefik, Version, in_file, weighted};
+use super::{Document, Traefik, TraefikService, Version, in_file, weighted};
 use crate::model::{Keeper, Share, StoredSplit};
 use crate::plan::routing::pool::Canaries;
-use crate::plan::routing::{Catalog, Names, Pool};
+use crate::plan::routing::{Catalog, CatalogTags, Pool};
 
 /// What the Traefik that reads the file expects.
 pub(crate) struct Dialect {
@@ -29,7 +29,7 @@ pub(crate) type Memories = BTreeMap<String, Memory>;
 pub(crate) struct Inputs<'a> {
     /// perch's names, and those of their sources.
     pub(crate) catalog: &'a Catalog,
-    pub(crate) names: &'a Names,
+    pub(crate) names: &'a CatalogTags,
     /// By key.
     pub(crate) splits: &'a BTreeMap<String, StoredSplit>,
     /// Where a split is unreadable, the share stays as this has it.
@@ -65,7 +65,7 @@ pub(crate) fn render(inputs: Inputs, dialect: &Dialect) -> Rendered {
     let (mut warnings, mut shares, mut memories) =
         (BTreeSet::new(), BTreeMap::new(), Memories::new());
     for pool in &pools {
-        let services = Service::all(pool, &dialect.traefik);
+        let services = TraefikService::all(pool, &dialect.traefik);
         let mut causes = Vec::new();
         let offer = Offer::of(pool, &services, inputs, &mut causes);
         let share = offer.map_or(Share::NONE, |offer| offer.share);
@@ -141,7 +141,7 @@ struct Offer<'a> {
 impl<'a> Offer<'a> {
     fn of(
         pool: &'a Pool,
-        services: &[Service],
+        services: &[TraefikService],
         inputs: Inputs,
         warnings: &mut Vec<String>,
     ) -> Option<Self> {
@@ -169,7 +169,7 @@ impl<'a> Offer<'a> {
 /// One production service's part of the file.
 struct Part<'a> {
     pool: &'a Pool<'a>,
-    service: &'a Service<'a>,
+    service: &'a TraefikService<'a>,
     dialect: &'a Dialect,
     /// `http` or `tcp`.
     section: &'a mut Value,

@@ -2,7 +2,7 @@
 
 use super::labels::{Kind, Labels, Object};
 use super::running::{NO_KEEPER, outage};
-use super::{Service, Traefik, in_file};
+use super::{Traefik, TraefikService, in_file};
 use crate::model::{Instance, Role};
 use crate::plan::routing::{Catalog, Pool, Witness};
 
@@ -38,7 +38,9 @@ impl Traefik {
         witness: &Witness,
     ) -> Option<Flaw> {
         let pools = Pool::all(catalog);
-        let services = pools.iter().flat_map(|pool| Service::all(pool, self));
+        let services = pools
+            .iter()
+            .flat_map(|pool| TraefikService::all(pool, self));
         let weighted: Vec<_> = services
             .filter(|service| service.protocol == router.protocol)
             .flat_map(|service| service.weighted)

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::labels::{self, Kind, Label, Labels, Object};
-use super::{Service, Traefik};
+use super::{Traefik, TraefikService};
 use crate::model::{Instance, Share};
 use crate::plan::routing::Intrusion;
 use crate::plan::routing::pool::Behind;
@@ -85,7 +85,7 @@ impl Traefik {
     }
 
     /// What the canaries that share the Consul name of `service` do to it.
-    pub(super) fn intrusion(&self, service: &Service, behind: &Behind) -> Option<Intrusion> {
+    pub(super) fn intrusion(&self, service: &TraefikService, behind: &Behind) -> Option<Intrusion> {
         let Instance { name, tags, .. } = service.front;
         let production = self.labels(name, tags).linked().shared();
         // Traefik counts an instance once, however many entries it has.

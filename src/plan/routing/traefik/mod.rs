@@ -25,7 +25,7 @@ mod twin;
 mod version;
 mod weighted;
 
-use super::{Meters, Pool};
+use super::{MetricNames, Pool};
 pub(crate) use document::Document;
 pub(crate) use file::{Dialect, Inputs, Memories, render};
 pub(crate) use flaws::Flaw;
@@ -33,7 +33,7 @@ pub(crate) use labels::Object;
 pub(super) use labels::prefix_of;
 use labels::{Kind, Labels};
 pub(crate) use running::Seen;
-use services::Service;
+use services::TraefikService;
 pub(crate) use version::Version;
 
 pub(crate) const PREFIX: &str = "traefik";
@@ -97,10 +97,10 @@ impl Traefik {
         weighted::servers(&Labels::explicit(tags, &self.prefix))
     }
 
-    pub(super) fn meters(&self, pool: &Pool) -> Meters {
-        let mut meters = Meters::default();
+    pub(super) fn metric_names(&self, pool: &Pool) -> MetricNames {
+        let mut meters = MetricNames::default();
         let canary = pool.canaries.iter().flat_map(|own| &own.instances).next();
-        for service in Service::all(pool, self) {
+        for service in TraefikService::all(pool, self) {
             if service.protocol == "http" {
                 let twin = canary.map(|canary| in_catalog(&service.twin(&canary.name)));
                 let children = service.child_names().map(|child| in_file(&child));

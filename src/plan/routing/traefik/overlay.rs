@@ -6,10 +6,10 @@
 use serde_json::{Value, json};
 
 use super::labels::{Labels, Object};
-use super::services::Router;
+use super::services::TraefikRouter;
 use super::shadow::{Neighbours, Shadow};
 use super::twin::Anchors;
-use super::{Service, Traefik, Version, in_catalog, in_file, weighted};
+use super::{Traefik, TraefikService, Version, in_catalog, in_file, weighted};
 use crate::model::{Instance, Share};
 use crate::plan::routing::Pool;
 
@@ -23,7 +23,7 @@ pub(super) struct Twin {
 
 impl Twin {
     /// `None` without passing canaries, or while an agent has not given one its twin.
-    pub(super) fn of(service: &Service, pool: &Pool, traefik: &Traefik) -> Option<Self> {
+    pub(super) fn of(service: &TraefikService, pool: &Pool, traefik: &Traefik) -> Option<Self> {
         let canaries = pool.canaries.as_ref()?;
         let passing: Vec<&Instance> = canaries.passing().collect();
         let canary = &passing.first()?.name;
@@ -51,7 +51,7 @@ impl Twin {
     /// Adds the services that split `service`'s requests, and returns the one for routers to name.
     pub(super) fn split(
         &self,
-        service: &Service,
+        service: &TraefikService,
         names: &Naming,
         share: Share,
         version: Version,
@@ -65,7 +65,12 @@ impl Twin {
     }
 
     /// Adds the service that previews lead to, and returns its name.
-    pub(super) fn preview(&self, service: &Service, names: &Naming, section: &mut Value) -> String {
+    pub(super) fn preview(
+        &self,
+        service: &TraefikService,
+        names: &Naming,
+        section: &mut Value,
+    ) -> String {
         let name = names.name("preview", &service.name);
         section["services"][&name] = anchored(&in_catalog(&self.name), &self.anchors.present);
         name
@@ -85,7 +90,7 @@ pub(super) fn anchored(child: &str, anchor: &str) -> Value {
 }
 
 pub(super) fn shadow(
-    router: &Router,
+    router: &TraefikRouter,
     neighbours: &Neighbours,
     version: Version,
 ) -> Result<Shadow, String> {
@@ -97,15 +102,15 @@ pub(super) fn shadow(
 pub(super) struct Naming<'a>(pub(super) &'a str);
 
 impl Naming<'_> {
-    pub(super) fn overlay(&self, router: &Router) -> String {
+    pub(super) fn overlay(&self, router: &TraefikRouter) -> String {
         self.name("share", &router.object.name)
     }
 
-    pub(super) fn preview(&self, router: &Router) -> String {
+    pub(super) fn preview(&self, router: &TraefikRouter) -> String {
         self.name("preview", &router.object.name)
     }
 
-    pub(super) fn split(&self, service: &Service) -> String {
+    pub(super) fn split(&self, service: &TraefikService) -> String {
         self.name("split", &service.name)
     }
 

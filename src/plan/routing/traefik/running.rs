@@ -7,9 +7,9 @@ use serde_json::Value;
 use super::cover::{self, Edition};
 use super::labels::Object;
 use super::overlay::{self, Naming, Twin};
-use super::services::Router;
+use super::services::TraefikRouter;
 use super::shadow::Neighbours;
-use super::{Service, Traefik, Version, in_catalog, in_file, options, weighted};
+use super::{Traefik, TraefikService, Version, in_catalog, in_file, options, weighted};
 use crate::model::{Keeper, Share, StoredSplit};
 use crate::plan::routing::{Pool, Reading, Route, RouterKind, Unsplit, Witness};
 
@@ -21,9 +21,9 @@ pub(super) const NO_KEEPER: &str = "no `perch traefik` shows in Consul; run one 
 
 /// One way by which requests come to a production service.
 struct Way<'a> {
-    service: &'a Service<'a>,
+    service: &'a TraefikService<'a>,
     /// `None` for routers of other providers that name the weighted service.
-    router: Option<&'a Router>,
+    router: Option<&'a TraefikRouter>,
     twin: Option<Twin>,
     /// The user's router is gone or outranked, and a cover takes its requests.
     is_covered: bool,
@@ -31,7 +31,7 @@ struct Way<'a> {
 }
 
 impl Way<'_> {
-    fn overlaid(&self) -> Option<&Router> {
+    fn overlaid(&self) -> Option<&TraefikRouter> {
         self.router.filter(|router| !router.via_file)
     }
 }
@@ -39,7 +39,7 @@ impl Way<'_> {
 impl Traefik {
     pub(in crate::plan::routing) fn lookups(&self, pool: &Pool) -> Vec<Object> {
         let (names, mut objects) = (Naming(pool.name), Vec::new());
-        for service in Service::all(pool, self) {
+        for service in TraefikService::all(pool, self) {
             let own = [
                 &service.child_names()[..],
                 &[names.split(&service), names.cover(0, &service.name)],
@@ -63,7 +63,7 @@ impl Traefik {
         witness: &Witness,
         reading: &mut Reading,
     ) {
-        let services = Service::all(pool, self);
+        let services = TraefikService::all(pool, self);
         let ways = self.ways(&services, pool, witness);
         let preview = pool.canaries.as_ref();
         let preview = preview.and_then(|canaries| canaries.candidacy.preview.as_ref());
@@ -104,7 +104,7 @@ impl Traefik {
         stored: &StoredSplit,
         witness: &Witness,
     ) -> Option<Share> {
-        let services = Service::all(pool, self);
+        let services = TraefikService::all(pool, self);
         let wanted = pool.share(stored).ok().map(|share| pool.in_effect(share));
         let is_stale = self.keepers(witness).any(|keeper| keeper.trouble.is_some());
         let share = |way: &Way| {
@@ -133,7 +133,7 @@ impl Traefik {
         witness: &Witness,
     ) -> Result<(), String> {
         let (services, wanted) = (
-            Service::all(pool, self),
+            TraefikService::all(pool, self),
             pool.in_effect(pool.share(stored)?),
         );
         let canaries = pool.canaries.as_ref().filter(|canaries| {
@@ -203,7 +203,12 @@ impl Traefik {
         versions.min().unwrap_or(Version::LATEST)
     }
 
-    fn ways<'a>(&self, services: &'a [Service], pool: &Pool, witness: &Witness) -> Vec<Way<'a>> {
+    fn ways<'a>(
+        &self,
+        services: &'a [TraefikService],
+        pool: &Pool,
+        witness: &Witness,
+    ) -> Vec<Way<'a>> {
         let neighbours = Neighbours::new(&witness.names, self);
         let is_covered = cover::is_needed(pool, &Edition::all(pool, self), true);
         let mut ways = Vec::new();
@@ -283,7 +288,7 @@ impl Traefik {
 /// The share that Traefik runs on `way`.
 fn running(way: &Way, pool: &Pool, seen: &Seen) -> Share {
     let (service, names) = (way.service, Naming(pool.name));
-    let runs = |router: &Router, name: &str| {
+    let runs = |router: &TraefikRouter, name: &str| {
         let router = seen.get(&router.object.renamed(in_file(name)));
         router.is_some_and(is_enabled)
     };
@@ -296,7 +301,7 @@ fn running(way: &Way, pool: &Pool, seen: &Seen) -> Share {
         })
     };
     let named = |name: String| share(seen.get(&file_service(service, &name)));
-    let has_cover = |router: &Router| {
+    let has_cover = |router: &TraefikRouter| {
         let [top, low] = covers(router, &names);
         runs(router, &top) || (way.is_covered && runs(router, &low))
     };
@@ -311,7 +316,7 @@ fn running(way: &Way, pool: &Pool, seen: &Seen) -> Share {
 }
 
 /// The names of the copies of `router` above and below it.
-fn covers(router: &Router, names: &Naming) -> [String; 2] {
+fn covers(router: &TraefikRouter, names: &Naming) -> [String; 2] {
     let name = &router.object.name;
     [names.cover(0, name), names.name("fallback", name)]
 }
@@ -353,16 +358,16 @@ fn has_preview(way: &Way) -> bool {
     has_rule && !way.is_covered && way.split.is_ok() && way.service.protocol == "http"
 }
 
-fn weighted<'s>(service: &Service, seen: &'s Seen) -> impl Iterator<Item = &'s Value> {
+fn weighted<'s>(service: &TraefikService, seen: &'s Seen) -> impl Iterator<Item = &'s Value> {
     let names = service.weighted.iter();
     names.filter_map(move |name| seen.get(&file_service(service, name)))
 }
 
-fn file_service(service: &Service, name: &str) -> Object {
+fn file_service(service: &TraefikService, name: &str) -> Object {
     Object::service(&service.protocol, &in_file(name))
 }
 
-fn users(router: &Router) -> Object {
+fn users(router: &TraefikRouter) -> Object {
     router.object.renamed(in_catalog(&router.object.name))
 }
 

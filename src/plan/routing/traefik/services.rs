@@ -5,7 +5,7 @@ use super::{Traefik, in_catalog, in_file};
 use crate::model::Instance;
 use crate::plan::routing::Pool;
 
-pub(super) struct Service<'a> {
+pub(super) struct TraefikService<'a> {
     /// `http` or `tcp`.
     pub(super) protocol: String,
     /// In the catalog.
@@ -17,17 +17,17 @@ pub(super) struct Service<'a> {
     pub(super) front: &'a Instance,
     /// The names of its weighted service in the file. There is at least one.
     pub(super) weighted: Vec<String>,
-    pub(super) routers: Vec<Router>,
+    pub(super) routers: Vec<TraefikRouter>,
 }
 
-pub(super) struct Router {
+pub(super) struct TraefikRouter {
     pub(super) object: Object,
     pub(super) options: Options,
     /// It names the weighted service, and so needs no overlay.
     pub(super) via_file: bool,
 }
 
-impl<'a> Service<'a> {
+impl<'a> TraefikService<'a> {
     pub(super) fn all(pool: &Pool<'a>, traefik: &Traefik) -> Vec<Self> {
         let routed = pool.fronts().filter(|front| !traefik.is_off(&front.tags));
         Self::behind(&Vec::from_iter(routed), pool.name, traefik)
@@ -65,7 +65,7 @@ impl<'a> Service<'a> {
                 let target = options.get("service");
                 let via_file = weighted.iter().any(|name| target == Some(&in_file(name)));
                 let direct = target.map_or(alone, |target| in_catalog(target) == in_catalog(name));
-                (object.protocol == *protocol && (via_file || direct)).then(|| Router {
+                (object.protocol == *protocol && (via_file || direct)).then(|| TraefikRouter {
                     object: object.clone(),
                     options: options.clone(),
                     via_file,

@@ -11,7 +11,7 @@ use super::labels::{Kind, Labels, Object, Options, list};
 use super::services::is_plain;
 use super::{Traefik, Version, in_catalog, options, rule};
 use crate::model::Header;
-use crate::plan::routing::Names;
+use crate::plan::routing::CatalogTags;
 
 #[derive(Clone)]
 pub(super) struct Shadow {
@@ -37,7 +37,7 @@ struct Neighbour {
 }
 
 impl Neighbours {
-    pub(super) fn new(names: &Names, traefik: &Traefik) -> Self {
+    pub(super) fn new(names: &CatalogTags, traefik: &Traefik) -> Self {
         let labels = names
             .values()
             .flat_map(|tags| Labels::explicit(tags, &traefik.prefix).0);

@@ -10,7 +10,7 @@
 use std::collections::BTreeSet;
 
 use super::labels::{Kind, Label, Labels, Object, Options};
-use super::{Service, Traefik};
+use super::{Traefik, TraefikService};
 use crate::model::digest;
 use crate::plan::routing::{Applicant, Pool};
 
@@ -64,7 +64,7 @@ impl Traefik {
         pool: &Pool,
         tags: &mut Vec<String>,
     ) {
-        let mut services = Service::all(pool, self);
+        let mut services = TraefikService::all(pool, self);
         services.retain(|service| {
             let mut routers = service.routers.iter();
             service.reachable(self).is_ok()
@@ -158,7 +158,7 @@ impl Traefik {
     }
 }
 
-fn twin_options(service: &Service, next: &Labels) -> Options {
+fn twin_options(service: &TraefikService, next: &Labels) -> Options {
     let own = next
         .0
         .get(&Object::service(&service.protocol, &service.name))

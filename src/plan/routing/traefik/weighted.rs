@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::labels::{Kind, Labels, Object};
 use super::services::is_plain;
-use super::{Service, Version, in_catalog, in_file, options};
+use super::{TraefikService, Version, in_catalog, in_file, options};
 use crate::model::{Instance, Registration, Share, host_port};
 
 /// Options that may differ from one instance to the next.
@@ -17,7 +17,7 @@ pub(super) const PER_SERVER: [&str; 2] = ["loadbalancer.server.port", "loadbalan
 
 /// A service over production's and `child`, which is a full name and whether it has a health check.
 pub(super) fn parent(
-    service: &Service,
+    service: &TraefikService,
     child: Option<(&str, bool)>,
     share: Share,
     version: Version,
@@ -38,7 +38,7 @@ pub(super) fn parent(
 
 /// A service like `service` over `children`, each a name and a weight.
 pub(super) fn over(
-    service: &Service,
+    service: &TraefikService,
     children: &[(String, usize)],
     all_checked: bool,
     version: Version,
@@ -77,7 +77,7 @@ pub(super) fn share_in(service: &Value, is_canary: impl Fn(&str) -> bool) -> Sha
 /// A service that leads to `child` while that passes Traefik's health check, and otherwise to
 /// production's. With it a dead canary drops out of a stale file. `None` if there is no check.
 pub(super) fn failover(
-    service: &Service,
+    service: &TraefikService,
     name: &str,
     child: &Value,
     version: Version,
@@ -90,14 +90,14 @@ pub(super) fn failover(
     is_checked.then(|| json!({ "failover": failover }))
 }
 
-fn has_health_check(service: &Service, version: Version) -> bool {
+fn has_health_check(service: &TraefikService, version: Version) -> bool {
     let copy = options::service(&service.protocol, &service.options, version);
     copy.definition["loadBalancer"]["healthCheck"].is_object()
 }
 
 /// The canary child, with production's options. `None` if it would have no server.
 pub(super) fn child<'a>(
-    service: &Service,
+    service: &TraefikService,
     passing: impl Iterator<Item = &'a Instance>,
     version: Version,
     warnings: &mut Vec<String>,
@@ -163,7 +163,7 @@ pub(super) fn set_servers(service: &mut Value, protocol: &str, targets: &BTreeSe
 
 /// Where `service` finds `instance`, given the port and scheme that tags set.
 pub(super) fn target(
-    service: &Service,
+    service: &TraefikService,
     instance: &Instance,
     port: Option<&str>,
     scheme: Option<&str>,

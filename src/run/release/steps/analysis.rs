@@ -40,7 +40,7 @@ pub(super) struct Webhook {
 
 /// The variables of one step.
 #[derive(Default)]
-pub(super) struct Scene {
+pub(super) struct StepVariables {
     pub(super) job: String,
     pub(super) namespace: String,
     pub(super) deployment_id: String,
@@ -52,7 +52,7 @@ pub(super) struct Scene {
     pub(super) window: Duration,
 }
 
-impl Scene {
+impl StepVariables {
     /// `text` makes a value fit for where it goes, and `list` does so for several.
     pub(super) fn variables(
         &self,
@@ -78,17 +78,17 @@ impl Scene {
 }
 
 impl Query {
-    pub(super) fn promql(&self, scene: &Scene) -> anyhow::Result<String> {
+    pub(super) fn promql(&self, variables: &StepVariables) -> anyhow::Result<String> {
         evaluate(
             &self.promql,
-            scene.variables(prometheus::escape, prometheus::any_of),
+            variables.variables(prometheus::escape, prometheus::any_of),
         )
     }
 }
 
 impl Command {
-    pub(super) fn args(&self, scene: &Scene) -> anyhow::Result<Vec<String>> {
-        evaluate(&self.args, scene.plain())
+    pub(super) fn args(&self, variables: &StepVariables) -> anyhow::Result<Vec<String>> {
+        evaluate(&self.args, variables.plain())
     }
 }
 
@@ -168,7 +168,7 @@ impl Analysis {
                     max: bound("max")?,
                 };
                 ensure!(query.min.or(query.max).is_some(), "it needs min or max");
-                query.promql(&Scene::default())?;
+                query.promql(&StepVariables::default())?;
                 self.queries.push(query);
             }
             "command" => {
@@ -183,7 +183,7 @@ impl Analysis {
                 };
                 ensure!(
                     !command
-                        .args(&Scene::default())
+                        .args(&StepVariables::default())
                         .context("args must be a list of strings")?
                         .is_empty(),
                     "args is empty"
@@ -240,17 +240,17 @@ mod tests {
         let text = "query \"q\" {\n promql = \"up{job='${job}',at=~'${canary_addresses}'}[${window}]\"\n \
              max = 1\n}\ncommand \"c\" { args = [\"echo\", job] }";
         let analysis = Analysis::parse(text).unwrap();
-        let scene = Scene {
+        let variables = StepVariables {
             job: "a'} or ${x}".into(),
             canary_addresses: vec!["a.b".into(), "c".into()],
-            ..Scene::default()
+            ..StepVariables::default()
         };
         assert_eq!(
-            analysis.queries[0].promql(&scene).unwrap(),
+            analysis.queries[0].promql(&variables).unwrap(),
             r"up{job='a\U00000027\U0000007d\U00000020or\U00000020\U00000024\U0000007bx\U0000007d',at=~'a\U0000005c.b|c'}[1s]"
         );
         assert_eq!(
-            analysis.commands[0].args(&scene).unwrap(),
+            analysis.commands[0].args(&variables).unwrap(),
             ["echo", "a'} or ${x}"]
         );
     }
@@ -262,7 +262,7 @@ mod tests {
         let query = Analysis::parse(text).unwrap().queries.remove(0);
         assert_eq!((query.max, query.min), (Some(5.5), Some(2_f64.powi(65))));
         assert_eq!(
-            query.promql(&Scene::default()).unwrap(),
+            query.promql(&StepVariables::default()).unwrap(),
             "a % 0 ${1 % 0} 2 b2\n"
         );
     }

@@ -6,19 +6,19 @@ use std::time::{Duration, Instant};
 use futures_util::future::join_all;
 
 use super::Steps;
-use super::analysis::Scene;
+use super::analysis::StepVariables;
 use super::probe::Prober;
 use super::scrapes::Scrapes;
 use crate::model::{Instance, Job, Placement, Role, Share, host_port};
 use crate::plan::rollout::evidence::{
-    AllocHealth, Comparison, Finding, HealthHistory, Measure, Sample,
+    AllocHealth, Comparison, EvidenceRow, Finding, HealthHistory, Sample,
 };
 use crate::plan::routing::{Catalog, Pool, Routers};
 
 pub(super) struct Evidence<'a> {
     steps: &'a Steps,
     job: &'a Job,
-    judged: Vec<String>,
+    routed: Vec<String>,
     health: HealthHistory,
     /// By stable name. Each service is compared by itself, so that a busy one hides no other.
     services: BTreeMap<String, Sources<'a>>,
@@ -35,12 +35,12 @@ struct Sources<'a> {
 }
 
 impl<'a> Evidence<'a> {
-    /// One for a whole release. `judged` has the stable names that are routed by share.
-    pub(super) fn new(steps: &'a Steps, job: &'a Job, judged: &[String]) -> Self {
+    /// One for a whole release. `routed` has the stable names that are routed by share.
+    pub(super) fn new(steps: &'a Steps, job: &'a Job, routed: &[String]) -> Self {
         Self {
             steps,
             job,
-            judged: judged.to_vec(),
+            routed: routed.to_vec(),
             health: HealthHistory::new(longest_check_interval(job)),
             services: BTreeMap::new(),
         }
@@ -49,7 +49,9 @@ impl<'a> Evidence<'a> {
     /// What to tell the user before the first step, if `--prometheus` misses any service.
     pub(super) fn warning(&self, catalog: &Catalog, routers: &Routers) -> Option<String> {
         let pools = self.pools(catalog);
-        let unmetered = pools.iter().filter(|pool| routers.meters(pool).is_none());
+        let unmetered = pools
+            .iter()
+            .filter(|pool| routers.metric_names(pool).is_none());
         let names = Vec::from_iter(unmetered.map(|pool| pool.name));
         let consequence = match names.len() == pools.len() {
             true => "Traefik's metrics judge nothing in this release",
@@ -76,7 +78,7 @@ impl<'a> Evidence<'a> {
                 }
             }
             let meters = routers
-                .meters(&pool)
+                .metric_names(&pool)
                 .filter(|_| self.reads_metrics() && share != Share::NONE);
             let comparison = match share {
                 Share::ALL => Comparison::against(earlier.clone()),
@@ -100,7 +102,7 @@ impl<'a> Evidence<'a> {
 
     fn pools<'c>(&self, catalog: &'c Catalog) -> Vec<Pool<'c>> {
         let mut pools = Pool::all(catalog);
-        pools.retain(|pool| self.judged.iter().any(|name| name == pool.name));
+        pools.retain(|pool| self.routed.iter().any(|name| name == pool.name));
         pools
     }
 
@@ -158,7 +160,7 @@ impl<'a> Evidence<'a> {
                     .sample([&Vec::from_iter(canaries), &Vec::from_iter(promoted)])
                     .await;
                 Some(
-                    add_and_judge(comparison, sampled.map(|interval| vec![interval]), steps)
+                    add_and_compare(comparison, sampled.map(|interval| vec![interval]), steps)
                         .about(&format!("probes of {name}")),
                 )
             };
@@ -174,7 +176,7 @@ impl<'a> Evidence<'a> {
                 };
                 let intervals = intervals.await;
                 Some(
-                    add_and_judge(comparison, intervals.map_err(Into::into), steps)
+                    add_and_compare(comparison, intervals.map_err(Into::into), steps)
                         .about(&format!("Traefik's metrics of {name}")),
                 )
             };
@@ -189,7 +191,7 @@ impl<'a> Evidence<'a> {
             .unwrap_or(Finding::Pass)
     }
 
-    pub(super) fn measures(&self) -> Vec<Measure> {
+    pub(super) fn rows(&self) -> Vec<EvidenceRow> {
         let of_service = |(name, service): (&String, &Sources)| {
             let probes = service
                 .probes
@@ -199,7 +201,7 @@ impl<'a> Evidence<'a> {
                 .scrapes
                 .as_ref()
                 .map(|(_, comparison)| ("prometheus", comparison));
-            let measure = |(source, comparison): (_, &Comparison)| Measure {
+            let measure = |(source, comparison): (_, &Comparison)| EvidenceRow {
                 service: name.clone(),
                 source,
                 canary: (&comparison.canary).into(),
@@ -218,7 +220,7 @@ fn longest_check_interval(job: &Job) -> Duration {
 }
 
 /// A source that cannot be read keeps a step from passing, and hides no harm that was seen.
-fn add_and_judge(
+fn add_and_compare(
     comparison: &mut Comparison,
     intervals: anyhow::Result<Vec<[Sample; 2]>>,
     steps: &Steps,
@@ -229,7 +231,7 @@ fn add_and_judge(
         .for_each(|[canary, stable]| comparison.add(canary, stable));
     let unseen = intervals
         .err()
-        .map(|error| Finding::Lacking(format!("{error:#}")));
+        .map(|error| Finding::Inconclusive(format!("{error:#}")));
     match comparison.finding(steps.min_requests) {
         failed @ Finding::Fail(_) => failed,
         finding => unseen.unwrap_or(finding),
@@ -237,7 +239,7 @@ fn add_and_judge(
 }
 
 /// The variables that follow from the catalog. The names are those of the service `first`.
-pub(super) fn scene(catalog: &Catalog, first: &str, window: Duration) -> Scene {
+pub(super) fn step_variables(catalog: &Catalog, first: &str, window: Duration) -> StepVariables {
     let pools = Pool::all(catalog);
     let own = pools
         .iter()
@@ -246,7 +248,7 @@ pub(super) fn scene(catalog: &Catalog, first: &str, window: Duration) -> Scene {
     let canaries: Vec<&Instance> = own
         .flat_map(|canaries| canaries.instances.iter().copied())
         .collect();
-    Scene {
+    StepVariables {
         stable_service: first.to_owned(),
         canary_service: canaries
             .first()
@@ -261,6 +263,6 @@ pub(super) fn scene(catalog: &Catalog, first: &str, window: Duration) -> Scene {
             .map(|canary| host_port(&canary.address, canary.port))
             .collect(),
         window,
-        ..Scene::default()
+        ..StepVariables::default()
     }
 }

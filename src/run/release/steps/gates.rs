@@ -7,7 +7,7 @@ use std::time::Duration;
 use reqwest::header::HeaderMap;
 use serde_json::Value;
 
-use super::analysis::{Command, Query, Scene, Webhook};
+use super::analysis::{Command, Query, StepVariables, Webhook};
 use crate::clients::http::{self, Cause, TlsOptions};
 use crate::clients::prometheus::Prometheus;
 use crate::plan::rollout::evidence::Finding;
@@ -16,8 +16,8 @@ use crate::plan::rollout::evidence::Finding;
 const NOT_YET: i32 = 75;
 
 impl Query {
-    pub(super) async fn judge(&self, prometheus: &Prometheus, scene: &Scene) -> Finding {
-        let series = async { anyhow::Ok(prometheus.query(&self.promql(scene)?).await?) };
+    pub(super) async fn ask(&self, prometheus: &Prometheus, variables: &StepVariables) -> Finding {
+        let series = async { anyhow::Ok(prometheus.query(&self.promql(variables)?).await?) };
         let finding = match series.await {
             Ok(series) => {
                 let values = series
@@ -26,9 +26,9 @@ impl Query {
                     .map(|&(_, value)| self.against_bounds(value));
                 values
                     .max()
-                    .unwrap_or_else(|| Finding::Lacking("its result is empty".into()))
+                    .unwrap_or_else(|| Finding::Inconclusive("its result is empty".into()))
             }
-            Err(error) => Finding::Lacking(format!("{error:#}")),
+            Err(error) => Finding::Inconclusive(format!("{error:#}")),
         };
         finding.about(&format!("query {:?}", self.name))
     }
@@ -36,7 +36,7 @@ impl Query {
     fn against_bounds(&self, value: f64) -> Finding {
         match (self.min, self.max) {
             // What a division by no traffic gives.
-            _ if !value.is_finite() => Finding::Lacking(format!("it gives {value}")),
+            _ if !value.is_finite() => Finding::Inconclusive(format!("it gives {value}")),
             (Some(min), _) if value < min => {
                 Finding::Fail(format!("{value} is below the min of {min}"))
             }
@@ -49,24 +49,24 @@ impl Query {
 }
 
 impl Command {
-    pub(super) async fn judge(&self, scene: &Scene) -> Finding {
+    pub(super) async fn ask(&self, variables: &StepVariables) -> Finding {
         let run = async {
-            let args = self.args(scene)?;
+            let args = self.args(variables)?;
             let mut command = tokio::process::Command::new(args.first().map_or("", String::as_str));
             command.args(args.iter().skip(1));
             command.envs(
-                scene
+                variables
                     .plain()
                     .map(|(name, value)| (format!("PERCH_{}", name.to_uppercase()), value)),
             );
             anyhow::Ok(process::run(&mut command).await?)
         };
         let finding = match tokio::time::timeout(self.timeout, run).await {
-            Err(_) => Finding::Lacking(format!(
+            Err(_) => Finding::Inconclusive(format!(
                 "it did not end within {}",
                 humantime::format_duration(self.timeout)
             )),
-            Ok(Err(error)) => Finding::Lacking(format!("it cannot be run: {error:#}")),
+            Ok(Err(error)) => Finding::Inconclusive(format!("it cannot be run: {error:#}")),
             Ok(Ok(exit)) => {
                 let last = exit
                     .last_line
@@ -79,7 +79,9 @@ impl Command {
                 }
                 match code {
                     Some(0) => Finding::Pass,
-                    Some(NOT_YET) | None => Finding::Lacking(format!("it has not decided{last}")),
+                    Some(NOT_YET) | None => {
+                        Finding::Inconclusive(format!("it has not decided{last}"))
+                    }
                     Some(code) => Finding::Fail(format!("it exited with {code}{last}")),
                 }
             }
@@ -140,7 +142,7 @@ mod tests {
     async fn a_command_that_fails_and_leaves_a_child_fails_the_step() {
         let (command, held, _dir) = with_child("echo broken >&2; echo bye; exit 1", "30s");
         assert_eq!(
-            command.judge(&Scene::default()).await,
+            command.ask(&StepVariables::default()).await,
             Finding::Fail("command \"c\": it exited with 1: broken".into())
         );
         assert_child_ends(held).await;
@@ -150,17 +152,18 @@ mod tests {
     async fn a_command_that_prints_without_end_times_out_with_its_children() {
         let (command, held, _dir) = with_child("yes", "2s");
         assert_eq!(
-            command.judge(&Scene::default()).await,
-            Finding::Lacking("command \"c\": it did not end within 2s".into())
+            command.ask(&StepVariables::default()).await,
+            Finding::Inconclusive("command \"c\": it did not end within 2s".into())
         );
         assert_child_ends(held).await;
     }
 
     #[tokio::test]
     async fn a_command_that_is_no_longer_awaited_ends_with_its_children() {
-        let ((command, mut held, _dir), scene) = (with_child("wait", "50s"), Scene::default());
+        let ((command, mut held, _dir), variables) =
+            (with_child("wait", "50s"), StepVariables::default());
         tokio::select! {
-            finding = command.judge(&scene) => panic!("{finding:?}"),
+            finding = command.ask(&variables) => panic!("{finding:?}"),
             started = held.read_u8() => assert_eq!(started.unwrap(), b'\n'),
         }
         assert_child_ends(held).await;

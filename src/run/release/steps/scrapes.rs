@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use crate::clients::http::Error;
 use crate::clients::prometheus::{Prometheus, Series, any_of};
 use crate::plan::rollout::evidence::Sample;
-use crate::plan::routing::Meters;
+use crate::plan::routing::MetricNames;
 
 const METRIC: &str = "traefik_service_request_duration_seconds_";
 /// Labels that tell series of one Traefik apart. The others tell which Traefik it is.
@@ -21,7 +21,7 @@ type Labels = BTreeMap<String, String>;
 type Scrape = BTreeMap<Labels, f64>;
 
 pub(super) struct Scrapes {
-    meters: Meters,
+    meters: MetricNames,
     /// When the step began on Prometheus's clock, and when it last answered.
     began: Option<(u64, Instant)>,
     /// The latest scrape of each Traefik, and its time.
@@ -29,7 +29,7 @@ pub(super) struct Scrapes {
 }
 
 impl Scrapes {
-    pub(super) fn new(meters: Meters) -> Self {
+    pub(super) fn new(meters: MetricNames) -> Self {
         Self {
             meters,
             began: None,
@@ -67,9 +67,9 @@ impl Scrapes {
         let series = prometheus
             .query(&counters(&stable, HISTORY.as_secs()))
             .await?;
-        let mut past = Self::new(Meters {
+        let mut past = Self::new(MetricNames {
             stable,
-            ..Meters::default()
+            ..MetricNames::default()
         });
         let mut total = Sample::default();
         for [_, stable] in past.absorb(series, 0) {
@@ -122,7 +122,7 @@ fn counters(services: &[String], seconds: u64) -> String {
 }
 
 /// `None` if a counter was reset in between.
-fn difference(before: &Scrape, after: &Scrape, meters: &Meters) -> Option<[Sample; 2]> {
+fn difference(before: &Scrape, after: &Scrape, meters: &MetricNames) -> Option<[Sample; 2]> {
     let mut samples = <[Sample; 2]>::default();
     for (labels, value) in after {
         let label = |key: &str| labels.get(key).map_or("", String::as_str);
@@ -176,7 +176,7 @@ mod tests {
 
     #[test]
     fn only_requests_of_this_step_count_and_each_of_them_once() {
-        let mut scrapes = Scrapes::new(Meters::default());
+        let mut scrapes = Scrapes::new(MetricNames::default());
         let mut absorb = |series| {
             Vec::from_iter(
                 scrapes

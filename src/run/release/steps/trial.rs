@@ -8,7 +8,7 @@ use futures_util::future::join_all;
 use tokio::sync::{Notify, watch};
 
 use super::Steps;
-use super::analysis::Scene;
+use super::analysis::StepVariables;
 use super::evidence::{self, Evidence};
 use crate::model::{JobRef, Share};
 use crate::plan::rollout::evidence::Finding;
@@ -75,12 +75,12 @@ impl Trials {
                 biased;
                 _ = wanted.changed() => {}
                 never = gates.ask(&runner.job, watches) => match never {},
-                never = self.watch(&mut evidence, &trial, watches, &gates) => match never {},
+                never = self.sample(&mut evidence, &trial, watches, &gates) => match never {},
             }
         }
     }
 
-    async fn watch(
+    async fn sample(
         &self,
         evidence: &mut Evidence<'_>,
         trial: &Trial,
@@ -95,7 +95,7 @@ impl Trials {
             let seen = watches.observation.borrow().last();
             let catalog = &seen.catalog;
             // Consul's checks can still show harm while Nomad is away. Stale ones show nothing.
-            let blind = |fault: &Fault| Finding::Lacking(format!("health: {}", fault.message));
+            let blind = |fault: &Fault| Finding::Inconclusive(format!("health: {}", fault.message));
             let consul = watches.observation.borrow().fault.as_ref().map(blind);
             let nomad = watches.placements.borrow().fault.as_ref().map(blind);
             let health = consul.unwrap_or_else(|| evidence.health(&placements, catalog));
@@ -106,7 +106,7 @@ impl Trials {
                 trial: trial.id,
                 at: Instant::now(),
                 worst: worst.max(gates.worst()),
-                measures: evidence.measures(),
+                rows: evidence.rows(),
             }));
             self.has_found.notify_one();
             tokio::time::sleep_until(next).await;
@@ -127,7 +127,7 @@ impl<'a> Gates<'a> {
             Share::NONE => 0,
             _ => steps.analysis.queries.len() + steps.analysis.commands.len(),
         };
-        let unanswered = Finding::Lacking("the analysis has not answered".into());
+        let unanswered = Finding::Inconclusive("the analysis has not answered".into());
         Self {
             steps,
             trial,
@@ -154,14 +154,14 @@ impl<'a> Gates<'a> {
         ) = (Instant::now(), self.steps);
         tokio::time::sleep(timing.step).await;
         let ask = async |gate: usize| {
-            while matches!(self.findings.borrow()[gate], Finding::Lacking(_)) {
-                let scene = self.scene(job, watches, start.elapsed());
+            while matches!(self.findings.borrow()[gate], Finding::Inconclusive(_)) {
+                let variables = self.step_variables(job, watches, start.elapsed());
                 let finding = match (analysis.queries.get(gate), prometheus) {
-                    (Some(query), Some(prometheus)) => query.judge(prometheus, &scene).await,
-                    (Some(_), None) => Finding::Lacking("a query needs --prometheus".into()),
+                    (Some(query), Some(prometheus)) => query.ask(prometheus, &variables).await,
+                    (Some(_), None) => Finding::Inconclusive("a query needs --prometheus".into()),
                     (None, _) => {
                         analysis.commands[gate - analysis.queries.len()]
-                            .judge(&scene)
+                            .ask(&variables)
                             .await
                     }
                 };
@@ -174,15 +174,15 @@ impl<'a> Gates<'a> {
         std::future::pending().await
     }
 
-    fn scene(&self, job: &JobRef, watches: &Watches, window: Duration) -> Scene {
+    fn step_variables(&self, job: &JobRef, watches: &Watches, window: Duration) -> StepVariables {
         let seen = watches.observation.borrow().last();
         let first = self.trial.services.first().map_or("", String::as_str);
-        Scene {
+        StepVariables {
             job: job.id.clone(),
             namespace: job.namespace.clone(),
             deployment_id: self.trial.deployment.clone(),
             share: self.trial.share.to_string(),
-            ..evidence::scene(&seen.catalog, first, window)
+            ..evidence::step_variables(&seen.catalog, first, window)
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use super::super::labels::{Label, Labels, Object, Options};
-use super::super::{Service, Traefik};
+use super::super::{Traefik, TraefikService};
 use crate::model::{Health, Instance, digest};
 use crate::plan::routing::Pool;
 use crate::plan::routing::pool::Member;
@@ -20,7 +20,7 @@ pub(in crate::plan::routing::traefik) struct Edition<'a> {
 /// An instance, with the services that its own tags define.
 pub(super) struct Holder<'a> {
     fronts: Vec<&'a Instance>,
-    pub(super) services: Vec<Service<'a>>,
+    pub(super) services: Vec<TraefikService<'a>>,
     /// What Traefik goes by.
     pub(super) best: Health,
     /// Of all its entries, perch's too.
@@ -82,7 +82,7 @@ impl<'a> Edition<'a> {
         holders.any(|holder| holder.best != Health::Critical)
     }
 
-    pub(super) fn services(&self) -> &[Service<'a>] {
+    pub(super) fn services(&self) -> &[TraefikService<'a>] {
         &self.holders[0].services
     }
 
@@ -120,7 +120,7 @@ impl<'a> Holder<'a> {
             .flat_map(|front| traefik.labels(&front.name, &front.tags).linked().shared().0);
         let healths = || entries.iter().map(|entry| entry.health());
         let holder = Self {
-            services: Service::behind(&fronts, pool.name, traefik),
+            services: TraefikService::behind(&fronts, pool.name, traefik),
             best: fronts.iter().map(|front| front.health()).min()?,
             worst: healths().max()?,
             fronts: fronts.clone(),
@@ -129,12 +129,12 @@ impl<'a> Holder<'a> {
     }
 
     /// Its own service for the requests that another instance gives to `service`.
-    pub(super) fn counterpart(&self, service: &Service) -> Option<&Service<'a>> {
+    pub(super) fn counterpart(&self, service: &TraefikService) -> Option<&TraefikService<'a>> {
         let alike = || {
             let services = self.services.iter();
             services.filter(|own| own.protocol == service.protocol)
         };
-        let shares_router = |own: &&Service| {
+        let shares_router = |own: &&TraefikService| {
             let mut routers = own.routers.iter();
             routers.any(|own| {
                 service

@@ -16,7 +16,7 @@ use super::labels::{Kind, Object, Options};
 use super::overlay::{Naming, anchored};
 use super::shadow::{Neighbours, Shadow};
 use super::twin::Anchors;
-use super::{Dialect, Service, in_catalog, in_file};
+use super::{Dialect, TraefikService, in_catalog, in_file};
 use crate::model::Share;
 use crate::plan::routing::Pool;
 pub(super) use editions::Edition;
@@ -87,7 +87,7 @@ impl Cover<'_> {
 
     /// Has the weighted service of each of `services` lead to the cover, for routers that perch cannot
     /// see. Those in tags have a cover of their own, and fall back on a service that is never stale.
-    pub(super) fn extend_to_other_providers(&mut self, services: &[Service]) {
+    pub(super) fn extend_to_other_providers(&mut self, services: &[TraefikService]) {
         let mut own = self.editions.iter().flat_map(Edition::services);
         if own.any(|own| own.is_routed_via_file() || own.options.contains_key("middlewares")) {
             return;
@@ -160,7 +160,7 @@ impl Cover<'_> {
     ) -> Result<Option<Copied>, String> {
         let mut shadow = Shadow::of(router, options, self.dialect.version)?;
         let leads_here =
-            |service: &&Service| service.routers.iter().any(|own| own.object == *router);
+            |service: &&TraefikService| service.routers.iter().any(|own| own.object == *router);
         let own = edition.services().iter().find(leads_here);
         let service = match own {
             Some(service) => self.add_service(service, age)?.map(|name| in_file(&name)),

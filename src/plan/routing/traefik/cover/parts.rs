@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::super::labels::{Kind, Labels, Object, Options};
 use super::super::overlay::Naming;
 use super::super::services::is_plain;
-use super::super::{Service, in_catalog, in_file, options, twin, weighted};
+use super::super::{TraefikService, in_catalog, in_file, options, twin, weighted};
 use super::editions::Holder;
 use super::{Cover, Edition};
 use crate::model::{Health, Instance, Share};
@@ -22,7 +22,7 @@ impl Cover<'_> {
     /// Returns its name, unless it would have no server.
     pub(super) fn add_service(
         &mut self,
-        service: &Service,
+        service: &TraefikService,
         age: usize,
     ) -> Result<Option<String>, String> {
         service.reachable(&self.dialect.traefik)?;
@@ -101,7 +101,7 @@ impl Cover<'_> {
         in_file(&own)
     }
 
-    fn promoted(&self, service: &Service, fit: fn(&Holder) -> bool) -> Groups {
+    fn promoted(&self, service: &TraefikService, fit: fn(&Holder) -> bool) -> Groups {
         let holders = self.editions.iter().flat_map(|edition| &edition.holders);
         let own = holders
             .filter(|holder| fit(holder))
@@ -109,7 +109,7 @@ impl Cover<'_> {
         group(service, own.map(|own| (own.front, own.options.clone())))
     }
 
-    fn canaries(&self, service: &Service) -> Groups {
+    fn canaries(&self, service: &TraefikService) -> Groups {
         let canaries = self.pool.canaries.iter().flat_map(|own| own.passing());
         let twin = |canary: &'_ Instance| {
             let twin = Object::service(&service.protocol, &service.twin(&canary.name));
@@ -126,7 +126,7 @@ impl Cover<'_> {
 
 /// Each instance has the guards of `service`, and is reached as its own options say.
 fn group<'i>(
-    service: &Service,
+    service: &TraefikService,
     instances: impl Iterator<Item = (&'i Instance, Options)>,
 ) -> Groups {
     let mut groups = Groups::new();

@@ -1,33 +1,27 @@
 //! Canary releases for Nomad. The crate is the `perch` binary; it has no library API.
 //!
-//! Pure modules, which do no I/O and are given the time:
+//! Each layer uses only those before it, and the test in `layers` holds that.
 //!
-//! - `model`: allocations, services, settings and Consul entries, as checked types.
-//! - `routing`: what Traefik's and Fabio's tags mean, which of them an entry may carry, and
-//!   Traefik's file of weighted services.
-//! - `reconcile`: from what is known of Nomad and Consul to a plan of writes.
-//! - `rollout`: from the state of a deployment to the next step.
-//! - `judge`: from the evidence of a gradual rollout to a verdict.
-//! - `diagnose`: what would drop traffic, and why an instance is missing or failing.
-//! - `adopt`: from a job file's text to that of a job fit for perch.
-//!
-//! Clients, which try once and keep their wire types to themselves:
-//!
-//! - `nomad`, `consul`, `traefik` and `prometheus`, all over `http`.
-//!
-//! Loops, which connect the two and own the retries (`watch`):
-//!
-//! - `agent`: keeps one node's entries.
-//! - `weighted`: keeps Traefik's file.
-//! - `release`: submits a job from a `jobfile`, follows it, and sets its share.
-//! - `inspect`: gathers what `diagnose` needs.
-//! - `verify`: sends requests and tests their split.
-//!
-//! `monitor` serves the health and metrics of the first two.
-//! `cli` has one file per command, and is the only module that prints.
+//! - `model`: checked types. `stored` has every format that perch stores.
+//! - `plan`: the decisions, which do no I/O and are given the time.
+//!   - `reconcile`: from what is known of a node to the agent's writes.
+//!   - `routing`: Traefik and Fabio, behind one set of questions.
+//!   - `rollout`: from the facts of a release to its next action. `evidence` judges a step.
+//!   - `diagnose`: what `check` and `status` find.
+//!   - `adopt`: from a job file's text to that of a job fit for perch.
+//! - `clients`: `nomad`, `consul`, `traefik` and `prometheus`, all over `http`. They try once.
+//! - `run`: the loops, which carry out the plans and own the retries.
+//!   - `agent`: keeps one node's entries.
+//!   - `traefik`: keeps Traefik's file.
+//!   - `release`: drives a rollout, sets shares and cleans up.
+//!   - `status`: reads what `diagnose` needs.
+//!   - `verify`: sends requests and tests their split.
+//! - `cli`: parses and prints, with one file for each command.
 
 mod cli;
 mod clients;
+#[cfg(test)]
+mod layers;
 mod model;
 mod plan;
 mod run;

@@ -23,6 +23,7 @@ mod secured;
 mod shapes;
 mod shares;
 mod shipped;
+mod snapshots;
 mod split_command;
 mod stage;
 mod status_command;

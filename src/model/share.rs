@@ -11,6 +11,7 @@ pub(crate) struct Share(u16);
 
 impl Share {
     pub(crate) const NONE: Self = Self(0);
+    pub(crate) const LEAST: Self = Self(1);
     pub(crate) const ALL: Self = Self(10_000);
 
     pub(crate) fn percent(self) -> f64 {

@@ -160,6 +160,24 @@ fn promotion_from_any_share_loses_no_request_behind_fabio() {
 }
 
 #[test]
+#[cfg_attr(not(fabio), ignore = "did not run: PERCH_TEST_FABIO names no binary")]
+fn a_lone_instance_on_nomads_own_fabio_route_is_promoted_over_a_bridge() {
+    let stage = Stage::private("web").with_fabio();
+    let job = stage.job().ordinary().tag("urlprefix-web.example.test/");
+    let route = Route::new(stage.fabio(), "web");
+    stage.deploy(&job, &[]).exits(0);
+    route.await_only("v1");
+    let load = route.load();
+    stage.deploy(&job.version("v2"), &[]).exits(0);
+    assert_eq!(route.sample(50).count("v1"), 50);
+
+    let promoted = stage.run(&["promote", "web"]).exits(0);
+    promoted.warns("a share of 0.01%");
+    route.await_only("v2");
+    load.assert_lossless(&["v1", "v2"]);
+}
+
+#[test]
 fn routing_outlives_perch() {
     let stage = Stage::private("web");
     let (job, route) = (stage.job().by_share(), stage.route());

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 
 use super::{Action, Canary, Caveat, Draft, Event, Fault, Reply, Source};
-use crate::model::{Forecast, Job, Revision, Steer};
+use crate::model::{Forecast, Job, Revision, Share, Split, Steer};
 
 #[derive(Default)]
 pub(super) struct Memory {
@@ -47,6 +47,8 @@ pub(super) struct Memory {
     pub(super) has_withdrawn: bool,
     /// Why Consul refuses to store a withdrawal.
     pub(super) cannot_withdraw: Option<String>,
+    /// Consul refuses to store the share that would bridge a promotion.
+    pub(super) cannot_bridge: bool,
     /// Another deployment's split, after which Nomad has been read again.
     pub(super) reread_after: Option<Revision>,
 }
@@ -116,6 +118,13 @@ impl Memory {
             }
             (Action::Store { split, .. }, Reply::Failed(fault)) if split.withdrawn => {
                 self.cannot_withdraw = Some(fault.message);
+            }
+            (Action::Store { split, .. }, Reply::Failed(Fault { message, .. }))
+                if *split == Split::new(&split.deployment, Share::LEAST) =>
+            {
+                self.cannot_bridge = true;
+                let warning = format!("the promotion may lose requests for a moment: {message}");
+                self.tell(Event::Warning(warning));
             }
             (_, Reply::Failed(fault)) => return Err(fault),
 

@@ -13,6 +13,8 @@ pub(crate) struct Reading {
     pub(crate) side_routes: Vec<(RouterKind, String)>,
     /// The `canary_tags` that would end every intrusion.
     pub(crate) remedy: Option<Vec<String>>,
+    /// At a share of 0, a promotion could leave some route with no instance for a moment.
+    pub(crate) lapses_at_promotion: bool,
     /// What could not be confirmed, and why.
     pub(crate) doubts: BTreeSet<String>,
 }

@@ -1,6 +1,7 @@
 //! Following a version until its canaries are ready or it has ended, and steering it on the way.
 
 mod agents;
+mod bridge;
 mod catalog;
 mod failures;
 mod follower;
@@ -20,6 +21,7 @@ use super::{
 };
 use crate::model::{Deployment, Ending, Job, Steer};
 use agents::RollCall;
+use bridge::Bridge;
 use follower::{Follower, Need};
 use pause::PauseNote;
 
@@ -30,6 +32,7 @@ pub(super) struct Following {
     /// How the run ends if the version is complete.
     success: Outcome,
     roll_call: RollCall,
+    bridge: Bridge,
     pause_note: PauseNote,
     progress: BTreeMap<String, String>,
     told_promotion: bool,
@@ -68,6 +71,7 @@ impl Following {
             has_steps_ahead,
             success,
             roll_call: RollCall::default(),
+            bridge: Bridge::default(),
             pause_note: PauseNote::default(),
             progress: BTreeMap::new(),
             told_promotion: false,
@@ -105,7 +109,7 @@ impl Following {
                 return self.wait(turn, what, until);
             }
             (Need::Promote, Some(deployment)) => {
-                self.prepare_promotion(turn, snapshot)?;
+                self.prepare_promotion(turn, snapshot, &deployment.id)?;
                 (deployment, Steer::Promote)
             }
             (Need::Pause(what), Some(deployment)) => {
@@ -121,14 +125,20 @@ impl Following {
         act(Action::Steer { deployment, steer })
     }
 
-    fn prepare_promotion(&mut self, turn: &mut Turn, snapshot: &Snapshot) -> Flow {
+    fn prepare_promotion(
+        &mut self,
+        turn: &mut Turn,
+        snapshot: &Snapshot,
+        deployment: &str,
+    ) -> Flow {
         self.await_keys(turn)?;
         self.await_agents(turn, snapshot)?;
         turn.report_canaries(&snapshot.placements_of(&self.follower.job))?;
-        match self.follower.rules.catalog {
-            true => agents::await_sign_of_life(turn, &self.follower.job, snapshot),
-            false => Ok(()),
+        if self.follower.rules.catalog {
+            agents::await_sign_of_life(turn, &self.follower.job, snapshot)?;
+            self.bridge.build(turn, deployment)?;
         }
+        Ok(())
     }
 
     /// What Consul has shown, if it is of any concern.

@@ -98,6 +98,7 @@ impl Fabio {
     }
 
     pub(super) fn read(&self, pool: &Pool, witness: &Witness, reading: &mut Reading) {
+        let promotable = pool.canaries.iter().flat_map(Canaries::passing).count() as u64;
         for front in pool.fronts() {
             let behind = pool.behind(front, &witness.canaries);
             for rule in self.rules(&front.tags) {
@@ -106,6 +107,9 @@ impl Fabio {
                     entries.iter().filter(routed).count() as u64
                 };
                 let (others, canaries) = (count(&behind.others), count(&behind.canaries));
+                // Nomad may stop as many instances as it promotes before it retags any of those.
+                let is_nomads = front.owner().is_none();
+                reading.lapses_at_promotion |= is_nomads && others <= promotable;
                 reading.routes.push(super::Route {
                     router: RouterKind::Fabio,
                     split: Ok(()),

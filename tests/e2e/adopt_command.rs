@@ -269,7 +269,7 @@ fn only_write_changes_the_file_and_it_keeps_encoding_mode_and_links() {
     let file = sandbox.write("job.hcl", BRIDGE);
     adopt(&sandbox, &["job.hcl", "--write"])
         .exits(0)
-        .says("+      canary_tags = ");
+        .prints("+      canary_tags = ");
     let adopted = fs::read_to_string(&file).unwrap();
 
     let link = sandbox.dir().join("link.hcl");
@@ -286,7 +286,7 @@ fn only_write_changes_the_file_and_it_keeps_encoding_mode_and_links() {
         fs::set_permissions(&file, fs::Permissions::from_mode(0o640)).unwrap();
         adopt(&sandbox, &["link.hcl"])
             .exits(0)
-            .says(" # the old name is gone\r\n");
+            .prints(" # the old name is gone\r\n");
         adopt(
             &sandbox,
             &[
@@ -299,7 +299,7 @@ fn only_write_changes_the_file_and_it_keeps_encoding_mode_and_links() {
             ],
         )
         .exits(1)
-        .says("no service \"shoq\"; it has shop");
+        .warns("no service \"shoq\"; it has shop");
         assert_eq!(fs::read(&file).unwrap(), before);
 
         adopt(&sandbox, &["link.hcl", "--write"]).exits(0);
@@ -309,7 +309,7 @@ fn only_write_changes_the_file_and_it_keeps_encoding_mode_and_links() {
     }
     adopt(&sandbox, &["-", "--write"])
         .exits(1)
-        .says("--write needs a file");
+        .warns("--write needs a file");
 }
 
 /// Replaces Nomad's own constraint on the holder of a service, which asks for a newer Consul.

@@ -90,7 +90,7 @@ fn cleanup_refuses_to_empty_a_name_or_to_race_an_agent() {
     };
     cleanup("a", &[])
         .exits(1)
-        .says("a perch agent runs on this node");
+        .prints("a perch agent runs on this node");
 
     stage.kill_agents();
     stage.signal("perch-traefik", Signal::SIGTERM);
@@ -107,7 +107,7 @@ fn cleanup_refuses_to_empty_a_name_or_to_race_an_agent() {
     cleanup("a", &[]).exits(0).result("unchanged");
     cleanup("b", &[])
         .exits(1)
-        .says("web would have no passing instance left");
+        .prints("web would have no passing instance left");
     assert_eq!(stage.consul.allocations("web").len(), 1);
     cleanup("b", &["--force"]).exits(0);
     assert_eq!(

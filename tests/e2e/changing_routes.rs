@@ -203,7 +203,7 @@ fn every_change_ships_in_a_canary_release(provider: fn(Job) -> Job) {
     stage
         .run(&["check", &stage.file(&next)])
         .exits(0)
-        .says("0 errors");
+        .prints("0 errors");
     stage.nomad.deploy_canaries(&next);
     let open = |traefik: &Traefik| Route::new(&traefik.web, "guard").request();
     traefiks
@@ -346,22 +346,22 @@ fn check_refuses_a_change_only_where_nothing_would_cover_it() {
     check(&[RULE]).exits(0);
     check(&[RULE, MARKED[1], "middlewares.N.novel.a=1"])
         .exits(1)
-        .says("does not know the option");
+        .prints("does not know the option");
     check(&["routers.N.middlewares=a@file"])
         .exits(1)
-        .says("give it a rule of its own");
+        .prints("give it a rule of its own");
     check(&["routers.N.rule=Host(`${NOMAD_ALLOC_INDEX}.test`)"])
         .exits(1)
-        .says("tags of its own");
+        .prints("tags of its own");
 
     stage.kill("perch-traefik");
     let refusal = wait_for("a refusal", || check(&[RULE]), |run| run.code == Some(1));
     refusal
-        .says("differs from the live one in middlewares")
-        .says("run one beside each Traefik");
+        .prints("differs from the live one in middlewares")
+        .prints("run one beside each Traefik");
     check(&[RULE, VIA_FILE])
         .exits(1)
-        .says("is down or out of sync");
+        .prints("is down or out of sync");
     stage.restart("perch-traefik").unwrap();
     wait_for("its return", || check(&[RULE]), |run| run.code == Some(0));
 }
@@ -380,7 +380,7 @@ fn canaries_serve_behind_the_guards_when_nothing_else_can(stage: &Stage, job: Jo
     });
 
     for share in ["10", "100"] {
-        stage.split(share).says("Traefik has applied it");
+        stage.split(share).prints("Traefik has applied it");
         assert_eq!(route.sample(10).count("v2"), 10);
         assert_eq!(open.request().unwrap_err(), "401 Unauthorized");
         assert_eq!(stage.status()["services"][0]["effective_share"], 100);

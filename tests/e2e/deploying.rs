@@ -48,8 +48,8 @@ fn a_release_without_perch_or_consul_stops_at_ready_and_says_how_to_go_on() {
 
     let ready = deploy(&job.version("v2"), &[])
         .exits(0)
-        .says("would leave none running")
-        .says("app: 1 of 1 canaries healthy");
+        .warns("would leave none running")
+        .warns("app: 1 of 1 canaries healthy");
     let (json, id) = (
         ready.result("ready"),
         stage.nomad.deployment(&stage.name)["ID"]
@@ -78,22 +78,22 @@ fn a_release_without_perch_or_consul_stops_at_ready_and_says_how_to_go_on() {
 
     let again = deploy(&job.version("v2"), &["--detailed-exit-code"])
         .exits(10)
-        .says("which is the same job");
+        .warns("which is the same job");
     assert_eq!(again.result("ready")["deployment_id"], id);
     deploy(&job.version("v3"), &[])
         .exits(1)
-        .says("pass --supersede")
+        .prints("pass --supersede")
         .result("error");
     run(&["promote", "plain-release", "--deployment", "0000", "--json"])
         .exits(1)
         .result("superseded");
     run(&promote.split(' ').collect::<Vec<_>>())
         .exits(0)
-        .says("complete: version 1 of job \"plain-release\"");
+        .prints("complete: version 1 of job \"plain-release\"");
     assert_eq!(stage.nomad.deployment(&stage.name)["Status"], "successful");
     run(&["abort", "plain-release"])
         .exits(1)
-        .says("has already succeeded");
+        .warns("has already succeeded");
 }
 
 #[test]
@@ -131,7 +131,7 @@ fn ready_and_complete_mean_passing_in_the_catalog() {
     stage
         .deploy(&job.version("v4"), &["--promote"])
         .exits(0)
-        .says("promoted deployment")
+        .warns("promoted deployment")
         .result("complete");
 }
 
@@ -143,7 +143,7 @@ fn a_follower_times_out_is_interrupted_sits_out_a_pause_and_is_superseded() {
     stage
         .deploy(&slow, &["--timeout", "4s"])
         .exits(4)
-        .says("to resume: perch wait followed --deployment")
+        .warns("to resume: perch wait followed --deployment")
         .result("timeout");
 
     let follower = stage.start(&["wait", "followed", "--json"]);
@@ -152,7 +152,7 @@ fn a_follower_times_out_is_interrupted_sits_out_a_pause_and_is_superseded() {
     follower
         .finish()
         .exits(1)
-        .says("the deployment was left as it is; to resume: perch wait followed")
+        .warns("the deployment was left as it is; to resume: perch wait followed")
         .result("error");
     assert_eq!(stage.nomad.deployment("followed")["Status"], "running");
 
@@ -165,7 +165,7 @@ fn a_follower_times_out_is_interrupted_sits_out_a_pause_and_is_superseded() {
     follower
         .finish()
         .exits(1)
-        .says("version 2 of the job has replaced version 1")
+        .prints("version 2 of the job has replaced version 1")
         .result("superseded");
 }
 
@@ -204,13 +204,13 @@ fn without_an_agent_promote_refuses_and_abort_still_ends_the_deployment() {
     stage
         .run(&["promote", "web", "--json"])
         .exits(1)
-        .says("node a has no live perch agent")
+        .prints("node a has no live perch agent")
         .result("error");
 
     stage
         .run(&["abort", "web", "--drain-timeout", "2s", "--json"])
         .exits(0)
-        .says("draining timed out")
+        .warns("draining timed out")
         .result("aborted");
     assert_eq!(stage.nomad.deployment("web")["Status"], "failed");
     stage.nomad.submit(&stage.job().on("a").version("v3"));
@@ -240,7 +240,7 @@ fn a_rollout_pauses_while_healthy_instances_do_not_reach_the_catalog() {
     stage
         .run(&["wait", "web", "--json", "--timeout", "3m"])
         .exits(0)
-        .says("resumed deployment")
+        .warns("resumed deployment")
         .result("complete");
 }
 
@@ -279,7 +279,7 @@ fn abort_loses_no_request_even_without_a_shutdown_delay() {
     stage
         .deploy(&job.version("v2"), &[])
         .exits(1)
-        .says("the job is unchanged, and the deployment has failed")
+        .prints("the job is unchanged, and the deployment has failed")
         .result("failed");
 }
 
@@ -320,7 +320,7 @@ fn run_the_ci_example(stage: &Stage) {
             .env("VERSION", version);
         Run::of(shell.env("NOMAD_VAR_env", format!("{{ FAIL_PERCENT = {failing} }}")))
     };
-    release("v1", "0").exits(0).says("complete");
-    release("v2", "50").exits(1).says("aborted: version 1");
-    release("v3", "0").exits(0).says("complete: version 2");
+    release("v1", "0").exits(0).warns("complete");
+    release("v2", "50").exits(1).prints("aborted: version 1");
+    release("v3", "0").exits(0).prints("complete: version 2");
 }

@@ -61,13 +61,13 @@ fn a_step_at_100_percent_is_judged_and_services_without_metrics_are_left_out() {
         &["--steps", "100", "--step-time", "1m"],
     )
     .exits(1)
-    .says("against the promoted instances before this step: canaries fail")
+    .prints("against the promoted instances before this step: canaries fail")
     .result("failed");
 
     let args = ["--steps", "50,100", "--step-time", "3s", "--no-promote"];
     let json = deploy(&stage, &job.version("v2"), &prometheus, &args)
         .exits(0)
-        .says("Traefik routes no HTTP requests to metered-fabio, metered-tcp")
+        .warns("Traefik routes no HTTP requests to metered-fabio, metered-tcp")
         .result("ready");
     let [half, all] = [0, 1].map(|step| &json["steps"][step]["evidence"]);
     assert_eq!(all.as_array().map(Vec::len), Some(1), "{all}");
@@ -97,8 +97,8 @@ fn the_manuals_query_sees_a_canarys_errors_and_webhooks_use_no_proxy() {
         let bad = job.version("bad").env("FAIL_PERCENT", "100");
         deploy(&stage, &bad, &prometheus, &args)
             .exits(1)
-            .says("is above the max of 10")
-            .says("it answered 404")
+            .prints("is above the max of 10")
+            .warns("it answered 404")
             .result("failed");
     }
 }

@@ -29,10 +29,10 @@ fn what_cannot_be_placed_is_explained_by_group_and_does_not_start_later() {
     let run = stage
         .deploy(&job, &QUICK)
         .exits(3)
-        .says("group \"app\": 3 allocations could not be placed");
+        .warns("group \"app\": 3 allocations could not be placed");
     let json = run
-        .says("\"memory\" is exhausted on 2 nodes")
-        .says("nowhere\" rules out 2 nodes")
+        .warns("\"memory\" is exhausted on 2 nodes")
+        .warns("nowhere\" rules out 2 nodes")
         .result("unplaced");
     assert_eq!(
         json["unplaced"][0]["dimensions_exhausted"],
@@ -66,8 +66,8 @@ fn a_canary_that_cannot_be_placed_is_never_ready_and_neither_is_a_later_batch() 
     stage
         .deploy(&job, &["--promote", QUICK[0], QUICK[1]])
         .exits(3)
-        .says("promoted deployment")
-        .says("port collision")
+        .warns("promoted deployment")
+        .prints("port collision")
         .result("unplaced");
 }
 
@@ -78,7 +78,7 @@ fn batch_and_system_jobs_are_judged_too() {
     stage
         .deploy(&too_big(batch.clone()), &QUICK)
         .exits(3)
-        .says("there is no deployment to fail")
+        .warns("there is no deployment to fail")
         .result("unplaced");
     stage
         .deploy(
@@ -91,7 +91,7 @@ fn batch_and_system_jobs_are_judged_too() {
             &[],
         )
         .exits(1)
-        .says("no reschedule attempt left")
+        .prints("no reschedule attempt left")
         .result("failed");
     assert_eq!(
         stage.deploy(&batch, &[]).exits(0).result("complete")["deployment_id"],
@@ -107,7 +107,7 @@ fn batch_and_system_jobs_are_judged_too() {
     stage
         .deploy(&too_big(system.clone()), &QUICK)
         .exits(3)
-        .says("\"memory\" is exhausted")
+        .warns("\"memory\" is exhausted")
         .result("unplaced");
     stage
         .deploy(&system.on("a"), &QUICK)
@@ -124,10 +124,10 @@ fn a_crash_at_start_fails_early_under_nomads_default_policies() {
     let run = stage
         .deploy(&stage.job().env("CRASH", "true"), &[])
         .exits(1)
-        .says("has had 3 failed starts");
+        .prints("has had 3 failed starts");
     let json = run
-        .says("Terminated: Exit Code: 1")
-        .says("told to crash at start")
+        .prints("Terminated: Exit Code: 1")
+        .prints("told to crash at start")
         .result("failed");
     assert_eq!(json["failures"][0]["tasks"][0]["name"], "server");
     assert_eq!(stage.nomad.deployment("crashing")["Status"], "failed");
@@ -147,7 +147,7 @@ fn one_bad_start_followed_by_a_good_one_passes() {
     stage
         .deploy(&job, &[])
         .exits(0)
-        .says("3 failed starts")
+        .warns("3 failed starts")
         .result("complete");
 }
 
@@ -161,8 +161,8 @@ fn an_instance_that_never_passes_fails_with_its_checks_output() {
     stage
         .deploy(&job, &[])
         .exits(1)
-        .says("healthy_deadline")
-        .says("connection refused")
+        .prints("healthy_deadline")
+        .prints("connection refused")
         .result("failed");
 }
 
@@ -179,7 +179,7 @@ fn an_auto_revert_is_reported_also_when_it_awaits_promotion() {
     let json = stage
         .deploy(&job.clone().env("CRASH", "true"), &["--max-failures", "1"])
         .exits(1)
-        .says("was reverted")
+        .warns("was reverted")
         .result("failed");
     assert_eq!(
         [
@@ -198,7 +198,7 @@ fn an_auto_revert_is_reported_also_when_it_awaits_promotion() {
     let run = stage
         .deploy(&job, &["--promote"])
         .exits(1)
-        .says("awaits promotion: perch promote reverted --deployment");
+        .warns("awaits promotion: perch promote reverted --deployment");
     assert_eq!(
         run.result("failed")["revert"]["deployment_id"],
         stage.nomad.deployment("reverted")["ID"]

@@ -261,7 +261,7 @@ fn hanging_connections_and_error_replies_change_nothing_and_are_outlasted() {
             .args(["agent", "--dry-run", "--nomad-addr", &proxies[0].url]),
     )
     .exits(1)
-    .says("larger than the limit of 256 MiB");
+    .warns("larger than the limit of 256 MiB");
 }
 
 #[test]

@@ -31,15 +31,15 @@ fn every_report_is_true_and_the_advice_works(stage: &Stage, job: &Job) {
     let check = |job: &Job| stage.run(&["check", &stage.file(job)]);
     let warned = check(job)
         .exits(0)
-        .says("all instances alike, whatever the share");
+        .prints("all instances alike, whatever the share");
     let tags = advice(&warned);
     check(&job.clone().meta("perch_share", "10"))
         .exits(1)
-        .says("canary_tags = [");
+        .prints("canary_tags = [");
     stage
         .deploy(job, &["--steps", "10"])
         .exits(1)
-        .says("nothing was submitted");
+        .prints("nothing was submitted");
 
     stage.nomad.deploy(job);
     stage.deploy(&job.version("v2"), &[]).exits(0);
@@ -57,16 +57,16 @@ fn every_report_is_true_and_the_advice_works(stage: &Stage, job: &Job) {
     stage
         .run(&["split", name, "0"])
         .exits(1)
-        .says("does not hold");
+        .prints("does not hold");
 
     let abort = stage.run(&["abort", name, "--drain", "0s"]).exits(0);
     assert!(!abort.stderr.contains("withdrew the canaries' routes"));
     abort
-        .says("until Nomad stops them")
-        .says("Nomad has withdrawn its own entries");
+        .warns("until Nomad stops them")
+        .warns("Nomad has withdrawn its own entries");
 
     let job = following(job, &tags).version("v3");
-    check(&job).exits(0).says("0 errors, 0 warnings");
+    check(&job).exits(0).prints("0 errors, 0 warnings");
     route.await_only("v1");
     let load = route.load();
     stage.deploy(&job, &[]).exits(0);
@@ -130,10 +130,10 @@ fn check_refuses_canary_tags_that_break_production() {
             "if Traefik exposes services by default",
         ),
     ] {
-        let tags = advice(&check(&job).exits(code).says(says));
+        let tags = advice(&check(&job).exits(code).prints(says));
         check(&following(&job, &tags))
             .exits(0)
-            .says("0 errors, 0 warnings");
+            .prints("0 errors, 0 warnings");
     }
 }
 
@@ -157,8 +157,8 @@ fn each_of_two_fabios_meets_the_share_once_the_agents_know_its_prefix() {
     let check = || stage.run(&["check", &stage.file(&job)]);
     launch_agents(&[]);
     check()
-        .says("the prefix \"inner-urlprefix-\"")
-        .says("give the agents --fabio-prefix");
+        .prints("the prefix \"inner-urlprefix-\"")
+        .prints("give the agents --fabio-prefix");
 
     launch_agents(&prefixes.map(|prefix| ["--fabio-prefix", prefix]).concat());
     harness::wait_for("check to learn the prefixes", check, |run| {
@@ -198,6 +198,6 @@ fn a_tag_that_looks_like_another_balancers_route_gets_a_warning() {
         ),
     ] {
         let run = stage.run(&["check", &stage.file(&stage.job().tag(tag))]);
-        run.exits(0).says(&format!("give the agents {flag}"));
+        run.exits(0).prints(&format!("give the agents {flag}"));
     }
 }

@@ -83,17 +83,17 @@ fn variables_come_from_three_places_and_stay_text() {
 
     deploy(&["--var", "szie=4"])
         .exits(1)
-        .says("declares no such variable");
+        .warns("declares no such variable");
     deploy(&[
         "--var-file",
         &path("varied-3.hcl", "a = 1\ntext = \"secret"),
     ])
     .exits(1)
-    .says("varied-3.hcl: line 2");
+    .warns("varied-3.hcl: line 2");
     stage
         .run(&["deploy", &path("varied-4.hcl", "job \"x\" {")])
         .exits(1)
-        .says("varied-4.hcl:1");
+        .warns("varied-4.hcl:1");
 }
 
 #[test]
@@ -138,7 +138,7 @@ fn every_spelling_of_a_job_is_the_same_job() {
     stage
         .run(&["wait", "spelled", "--region", "mars"])
         .exits(1)
-        .says("No path to region");
+        .warns("No path to region");
 }
 
 #[test]
@@ -158,7 +158,7 @@ fn a_job_that_reads_files_needs_a_local_nomad() {
     };
     deploy(stage.sandbox.dir())
         .exits(1)
-        .says("put it on the PATH");
+        .warns("put it on the PATH");
     deploy(NOMAD.locate().unwrap().parent().unwrap()).exits(0);
     let meta = &stage.nomad.get("job/filed")["Meta"];
     assert_eq!([&meta["read"], &meta["text"]], ["contents", "set"]);
@@ -196,29 +196,29 @@ fn check_shows_names_and_routes_and_finds_what_drops_traffic() {
 
     check(&job.clone().shutdown_delay(0))
         .exits(0)
-        .says("warning: service \"checked\": it has no shutdown_delay");
+        .prints("warning: service \"checked\": it has no shutdown_delay");
     check(&job.clone().shutdown_delay(2))
         .exits(0)
-        .says("is only 2s");
+        .prints("is only 2s");
     let in_task = job
         .clone()
         .ordinary()
         .group(|group| group["Tasks"][0]["Services"] = group["Services"].take());
     check(&in_task)
         .exits(0)
-        .says("give the task \"server\" shutdown_delay = \"10s\"");
+        .prints("give the task \"server\" shutdown_delay = \"10s\"");
     let in_task = in_task.group(|group| group["Tasks"][0]["ShutdownDelay"] = json!(10 * SECOND));
-    check(&in_task).exits(0).says("0 warnings");
+    check(&in_task).exits(0).prints("0 warnings");
     check(&job.clone().canary_tags(&[&router("checked")]))
         .exits(0)
-        .says("redefine production's");
+        .prints("redefine production's");
     let unrouted = job.clone().service(|service| service["Tags"] = json!([]));
     check(&unrouted.meta("perch_share", "10"))
         .exits(1)
-        .says("nothing routes by share");
+        .prints("nothing routes by share");
     check(&job.clone().meta("perch_grace", "soon"))
         .exits(1)
-        .says("error: service \"checked\": perch_grace");
+        .prints("error: service \"checked\": perch_grace");
 
     stage.nomad.deploy(&job);
     let redefined = job
@@ -229,16 +229,18 @@ fn check_shows_names_and_routes_and_finds_what_drops_traffic() {
     let redefined = redefined.tag("traefik.http.middlewares.checked.headers.novel=1");
     check(&redefined)
         .exits(1)
-        .says("middleware \"checked\" differs from the live one in headers.customrequestheaders.a")
-        .says("does not know the option");
+        .prints(
+            "middleware \"checked\" differs from the live one in headers.customrequestheaders.a",
+        )
+        .prints("does not know the option");
     check(&job.clone().provider("consul").meta("perch", "false"))
         .exits(1)
-        .says("changing the provider");
+        .prints("changing the provider");
 
     stage
         .deploy(&redefined, &[])
         .exits(1)
-        .says("nothing was submitted")
+        .prints("nothing was submitted")
         .result("error");
     assert_eq!(stage.nomad.get("job/checked")["Version"], 0);
     stage

@@ -56,7 +56,7 @@ fn plain_tags_are_split_by_every_traefik_over_http_and_tcp_under_either_provider
     let split = |share: &str| {
         for traefik in &traefiks {
             let run = stage.run(&["split", "web", share, "--traefik-api", &traefik.api]);
-            run.exits(0).says("Traefik has applied it");
+            run.exits(0).prints("Traefik has applied it");
         }
     };
 
@@ -287,23 +287,23 @@ fn check_is_never_silent_about_a_route_that_leads_nowhere() {
     let ordinary = || stage.job().ordinary();
     check(ordinary(), "lost-stable")
         .exits(1)
-        .says("which no tag defines");
+        .prints("which no tag defines");
     check(ordinary(), "elsewhere@consulcatalog")
         .exits(0)
-        .says("which no tag defines");
+        .prints("which no tag defines");
     check(ordinary(), "lost-canary@file")
         .exits(0)
-        .says("perch provides lost@file and lost-stable@file");
+        .prints("perch provides lost@file and lost-stable@file");
     check(stage.job().meta("perch_name", "lost-www"), "lost@file")
         .exits(0)
-        .says("perch provides lost-www@file");
+        .prints("perch provides lost-www@file");
     check(ordinary().meta("perch", "false"), "lost@file")
         .exits(0)
-        .says("perch provides no service for it");
+        .prints("perch provides no service for it");
     for target in ["lost", "lost@file", "api@internal", "mine@file"] {
         check(ordinary(), target)
             .exits(0)
-            .says("0 errors, 0 warnings");
+            .prints("0 errors, 0 warnings");
     }
 }
 

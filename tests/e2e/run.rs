@@ -25,19 +25,17 @@ impl Run {
         self
     }
 
-    /// On either stream.
+    /// On stdout, where results go.
     #[track_caller]
-    pub fn says(self, text: &str) -> Self {
+    pub fn prints(self, text: &str) -> Self {
         assert!(
-            self.stdout.contains(text) || self.stderr.contains(text),
-            "no {text:?} in\n{}\n{}",
-            self.stdout,
-            self.stderr
+            self.stdout.contains(text),
+            "no {text:?} on stdout: {self:#?}"
         );
         self
     }
 
-    /// On stderr, where progress and warnings go.
+    /// On stderr, where progress, warnings and errors go.
     #[track_caller]
     pub fn warns(self, text: &str) -> Self {
         assert!(

@@ -88,7 +88,7 @@ fn a_whole_release_and_an_upgrade_of_the_agents_need_only_the_shipped_policies()
         &["deploy", &stage.file(&job.version("v2").on("b"))],
     )
     .exits(0)
-    .says("ready");
+    .prints("ready");
     ci(
         "ec",
         &["split", "web", "50", "--traefik-api", &stage.traefik.api],
@@ -96,13 +96,13 @@ fn a_whole_release_and_an_upgrade_of_the_agents_need_only_the_shipped_policies()
     .exits(0);
     ci("ec", &["status", "web"])
         .exits(0)
-        .says("50% requested, 50% effective");
+        .prints("50% requested, 50% effective");
     ci(
         "ec",
         &["promote", "web", "--steps", "60", "--step-time", "1s"],
     )
     .exits(0)
-    .says("complete");
+    .prints("complete");
     let before = stage.await_exactly(1, 0).0;
 
     let upgraded = stage.sandbox.dir().join("perch-next");
@@ -126,7 +126,7 @@ fn a_whole_release_and_an_upgrade_of_the_agents_need_only_the_shipped_policies()
     let anonymous = |args: &[&str]| Run::of(over_tls(&stage, "server", "ec").args(args));
     anonymous(&["wait", "web"])
         .exits(1)
-        .says("the token needs read-job in namespace default");
+        .warns("the token needs read-job in namespace default");
     let blind = Run::of(
         over_tls(&stage, "server", "ec")
             .env("NOMAD_TOKEN", &nomad_token)
@@ -142,14 +142,14 @@ fn a_whole_release_and_an_upgrade_of_the_agents_need_only_the_shipped_policies()
             .arg("cleanup"),
     )
     .exits(1)
-    .says("not valid for name");
+    .warns("not valid for name");
     Run::of(
         over_tls(&stage, "server", "ec")
             .env("NOMAD_CLIENT_KEY", "cas/ca.pem")
             .arg("status"),
     )
     .exits(1)
-    .says("unencrypted key");
+    .warns("unencrypted key");
 }
 
 #[test]
@@ -295,5 +295,5 @@ fn a_workload_identity_can_deploy_and_a_missing_consul_token_is_named() {
         .warns("use an ACL token");
     ci(&token, &["deploy", &next])
         .exits(0)
-        .says("complete: version 2");
+        .prints("complete: version 2");
 }

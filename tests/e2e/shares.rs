@@ -213,7 +213,7 @@ fn a_share_starts_at_perch_share_and_never_carries_over() {
     );
     stage.canary_release(&job);
     route.await_only("v2");
-    stage.split("0").says("went from 100% to 0%");
+    stage.split("0").prints("went from 100% to 0%");
     assert_eq!(route.sample(50).count("v1"), 50);
     stage.nomad.deploy_canaries(&job.version("v3"));
     route.await_only("v3");

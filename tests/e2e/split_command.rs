@@ -11,7 +11,7 @@ fn it_says_what_changed_and_bad_input_changes_nothing() {
     let split = |args: &[&str]| stage.run(&[&["split", "splitting"], args].concat());
     split(&["10", "--json"])
         .exits(1)
-        .says("Nomad has no job \"splitting\"")
+        .warns("Nomad has no job \"splitting\"")
         .result("error");
     stage.canary_release(&stage.job().by_share());
 
@@ -24,15 +24,15 @@ fn it_says_what_changed_and_bad_input_changes_nothing() {
         stage.nomad.deployment("splitting")["ID"]
     );
     assert_eq!(stage.route().sample(20).count("v2"), 20);
-    split(&["100"]).exits(0).says("was 100% already");
+    split(&["100"]).exits(0).prints("was 100% already");
 
     let key = "kv/perch/v1/share/default/splitting";
     let stored = stage.consul.get(key);
-    split(&["150"]).exits(2).says("from 0 to 100");
-    split(&["-5"]).exits(2).says("from 0 to 100");
+    split(&["150"]).exits(2).warns("from 0 to 100");
+    split(&["-5"]).exits(2).warns("from 0 to 100");
     split(&["10,5"])
         .exits(2)
-        .says("write decimals with a point");
+        .warns("write decimals with a point");
     split(&["10", "--deployment", "0000aaaa", "--json"])
         .exits(1)
         .result("superseded");
@@ -43,8 +43,8 @@ fn it_says_what_changed_and_bad_input_changes_nothing() {
         (r#"{"format":2}"#, "upgrade perch"),
     ] {
         stage.consul.put(key, value);
-        split(&["10"]).exits(1).says(cause);
-        stage.run(&["status", "splitting"]).says(cause);
+        split(&["10"]).exits(1).warns(cause);
+        stage.run(&["status", "splitting"]).prints(cause);
         wait_until("the warning", || {
             stage.sandbox.log("perch-traefik").contains(cause)
         });
@@ -63,7 +63,7 @@ fn it_fails_without_a_canary_or_a_route_by_share() {
     stage
         .run(&["split", "unsplit", "10"])
         .exits(1)
-        .says("has no canary deployment");
+        .warns("has no canary deployment");
     stage.nomad.deploy_canaries(&job.version("v2"));
     stage.await_exactly(1, 1);
     stage.await_traefik_reload();
@@ -71,13 +71,13 @@ fn it_fails_without_a_canary_or_a_route_by_share() {
         stage
             .run(&[&["split", "unsplit", "10"], api].concat())
             .exits(1)
-            .says("give it a rule of its own");
+            .warns("give it a rule of its own");
     }
     stage.run(&["split", "unsplit", "0"]).exits(0);
     stage
         .run(&["split", "unsplit", "10", "--force"])
         .exits(0)
-        .says("unsplit: not routed by share");
+        .prints("unsplit: not routed by share");
 }
 
 #[test]
@@ -96,6 +96,6 @@ fn it_times_out_when_traefik_does_not_apply_the_share() {
         "--json",
     ]);
     run.exits(4)
-        .says("check that `perch traefik` runs")
+        .prints("check that `perch traefik` runs")
         .result("timeout");
 }

@@ -51,7 +51,7 @@ fn it_shows_both_sides_and_then_consuls_alone() {
     stage
         .run(&["status", "nope"])
         .exits(1)
-        .says("Nomad has no job \"nope\"");
+        .warns("Nomad has no job \"nope\"");
 
     let mut watch = stage.perch("server");
     watch.args(["status", "web", "--watch"]);
@@ -72,8 +72,8 @@ fn it_shows_both_sides_and_then_consuls_alone() {
     stage
         .run(&["status", "web"])
         .exits(0)
-        .says("showing Consul's side only")
-        .says("web-canary");
+        .warns("showing Consul's side only")
+        .prints("web-canary");
 }
 
 #[test]
@@ -136,8 +136,8 @@ fn it_names_the_first_broken_link() {
         || stage.run(&["status", "plain"]),
         |run| run.stdout.contains("connection refused"),
     );
-    text.says("\"a.b\" is not valid")
-        .says("to fix: add perch = \"true\"");
+    text.prints("\"a.b\" is not valid")
+        .prints("to fix: add perch = \"true\"");
 }
 
 #[test]
@@ -153,7 +153,7 @@ fn it_omits_neither_a_job_without_entries_nor_an_entry_without_an_instance() {
         || stage.consul.allocations("gone"),
         |allocs| allocs.len() == 1,
     );
-    stage.run(&["status"]).says("\"a.b\" is not valid");
+    stage.run(&["status"]).prints("\"a.b\" is not valid");
 
     stage.kill_agents();
     stage.nomad.submit(&stage.job());

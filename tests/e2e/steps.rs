@@ -112,7 +112,7 @@ fn a_good_release_passes_every_kind_of_evidence_and_loses_no_request() {
         ]
         .concat(),
     );
-    let json = run.exits(0).says("stepped prometheus").result("complete");
+    let json = run.exits(0).warns("stepped prometheus").result("complete");
     assert_eq!(verdicts(&json), ["0 pass", "25 pass", "50 pass"]);
     assert!(
         json["steps"][2]["evidence"]
@@ -158,7 +158,7 @@ fn failing_and_slow_releases_are_rolled_back(
             &[evidence, &["--step-time", "1m"]].concat(),
         );
         assert_eq!(
-            verdicts(&run.exits(1).says(harm).result("failed")),
+            verdicts(&run.exits(1).prints(harm).result("failed")),
             [verdict]
         );
         assert_eq!(stage.nomad.deployment(&stage.name)["Status"], "failed");
@@ -229,22 +229,22 @@ fn no_traffic_and_no_number_are_inconclusive_and_a_failing_gate_is_not() {
 
     run(&["--prometheus", &prometheus])
         .exits(4)
-        .says("have had 0 and 0 requests")
+        .prints("have had 0 and 0 requests")
         .result("inconclusive");
     run(&["--prometheus", &format!("127.0.0.1:{}", stage.port())])
         .exits(1)
-        .says("nothing was changed")
-        .says("Connection refused");
-    query("0 / 0").exits(4).says("it gives NaN");
+        .prints("nothing was changed")
+        .prints("Connection refused");
+    query("0 / 0").exits(4).prints("it gives NaN");
     query("up{alloc=~\"${canary_addresses}\"}")
         .exits(4)
-        .says("its result is empty");
+        .prints("its result is empty");
     assert_eq!(stage.nomad.deployment("idle")["Status"], "running");
     stage.route().await_only("v1");
 
     query("vector(2)")
         .exits(1)
-        .says("query \"q\": 2 is above the max of 1")
+        .warns("query \"q\": 2 is above the max of 1")
         .result("failed");
     in_steps(
         &stage,
@@ -253,10 +253,10 @@ fn no_traffic_and_no_number_are_inconclusive_and_a_failing_gate_is_not() {
         &[],
     )
     .exits(1)
-    .says("cannot be used with auto_promote");
+    .prints("cannot be used with auto_promote");
     in_steps(&stage, &job, "50,10", &[])
         .exits(2)
-        .says("must be above 0 and rise");
+        .warns("must be above 0 and rise");
 }
 
 #[test]
@@ -283,7 +283,7 @@ fn a_canary_that_turns_sick_behind_a_closed_gate_is_rolled_back() {
     ]);
     rollout.await_line("holding at 10%");
     canary.control("sick");
-    rollout.finish().exits(1).says("fails its checks");
+    rollout.finish().exits(1).prints("fails its checks");
 }
 
 #[test]
@@ -313,11 +313,14 @@ fn a_killed_rollout_falls_to_0_and_resumes_and_only_one_drives_at_a_time() {
     let first = stage.start(&args);
     first.await_line("holding at 100%");
     stage.route().await_only("v2");
-    stage.run(&args).exits(1).says("another rollout is driving");
+    stage
+        .run(&args)
+        .exits(1)
+        .prints("another rollout is driving");
     stage
         .run(&["split", "resumed", "50"])
         .exits(1)
-        .says("a gradual rollout is driving");
+        .warns("a gradual rollout is driving");
     first.signal(Signal::SIGKILL);
     stage.route().await_only("v1");
 
@@ -325,7 +328,7 @@ fn a_killed_rollout_falls_to_0_and_resumes_and_only_one_drives_at_a_time() {
     let json = stage
         .run(&args)
         .exits(0)
-        .says("resuming after the step at 10%")
+        .warns("resuming after the step at 10%")
         .result("ready");
     assert_eq!(verdicts(&json), ["100 pass"]);
     wait_until("the session's end", || {

@@ -37,7 +37,7 @@ fn never_falls_below(stage: &Stage, count: u64, canaries: u64) {
     stage
         .deploy(&job.version("v2"), &["--surge", "1", "--promote"])
         .exits(0)
-        .says("scaling back")
+        .warns("scaling back")
         .result("complete");
     assert_true_count(stage, count);
     stage.await_exactly(count as usize, 0);
@@ -106,7 +106,7 @@ fn the_next_command_restores_the_count_after_a_kill_and_it_never_ratchets_up() {
     stage
         .run(&["abort", "surge-killed", "--drain", "0s"])
         .exits(0)
-        .says("restored the last stable version");
+        .warns("restored the last stable version");
     assert_true_count(&stage, 1);
     stage.await_rollout();
     assert_eq!(ids(&stage.live()), serving);
@@ -128,7 +128,7 @@ fn without_room_or_with_a_bad_version_the_old_instances_are_untouched() {
     stage
         .deploy(&tight.version("v2"), &["--surge", "1"])
         .exits(3)
-        .says("nothing was submitted")
+        .warns("nothing was submitted")
         .result("unplaced");
 
     let crashing = job(&stage, 1, 0).env("CRASH", "true");

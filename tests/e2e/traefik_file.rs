@@ -201,12 +201,12 @@ fn a_file_that_is_not_perchs_is_not_overwritten() {
     stage
         .run(&["traefik", "--out", theirs.to_str().unwrap()])
         .exits(1)
-        .says("was not written by perch");
+        .warns("was not written by perch");
     assert_eq!(fs::read_to_string(theirs).unwrap(), "http: {}\n");
     stage
         .run(&["traefik", "--out", "perch.toml"])
         .exits(1)
-        .says("must end in .yml");
+        .warns("must end in .yml");
 }
 
 #[test]
@@ -224,7 +224,7 @@ fn nor_is_one_that_replaces_perchs_and_perch_resumes_once_it_is_gone() {
         wait_until("the complaint", || !keeper_passes());
         stage
             .run(&["status", "web"])
-            .says("was not written by perch");
+            .prints("was not written by perch");
         assert_eq!(fs::read_to_string(file).unwrap(), "http: {}\n");
         fs::remove_file(file).unwrap();
         wait_until("the recovery", || keeper_passes() && file.exists());
@@ -259,7 +259,7 @@ fn through_the_weighted_service_a_dead_canary_drops_out_of_a_stale_file() {
     stage
         .run(&["abort", "web", "--drain-timeout", "2s", "--json"])
         .exits(4)
-        .says("may go to the canaries as they stop")
+        .prints("may go to the canaries as they stop")
         .result("timeout");
     stage.nomad.await_stopped("web");
     route.await_only("v1");

@@ -31,11 +31,11 @@ fn a_jobs_own_canary_service_is_left_alone_and_another_name_is_the_way_out() {
     let job = with_plain(stage.job().provider("consul"), "own-canary", "consul");
     let advice = "their name \"own-canary\" is that of another service of the job; set another \
                   perch_canary_name";
-    check(&stage, &job).exits(1).says(advice);
+    check(&stage, &job).exits(1).prints(advice);
     let apart = stage.job().add_group("other", "${NOMAD_JOB_NAME}-canary");
     check(&stage, &apart.provider("consul").meta("perch", "false"))
         .exits(1)
-        .says(advice);
+        .prints(advice);
 
     stage.nomad.deploy(&job);
     let (promoted, recording) = (stage.live(), stage.consul.record("own-canary"));
@@ -84,7 +84,9 @@ fn canaries_wait_for_a_strangers_instances_to_leave_their_name() {
 fn a_jobs_own_stable_service_is_left_alone_too() {
     let stage = Stage::shared("kept");
     let job = with_plain(stage.job().provider("consul"), "kept-stable", "consul");
-    check(&stage, &job).exits(1).says("set another perch_name");
+    check(&stage, &job)
+        .exits(1)
+        .prints("set another perch_name");
     stage.nomad.deploy(&job);
     assert!(stage.await_complaints()[0].contains("set another perch_name"));
     assert_eq!(stage.consul.allocations("kept-stable"), [""; 0]);
@@ -196,8 +198,8 @@ fn check_stops_a_move_that_would_take_a_second_service_out_of_consul() {
     stage.nomad.deploy(&job("consul"));
     check(&stage, &job("nomad"))
         .exits(1)
-        .says("error: service \"mover-metrics\": with provider = \"nomad\" it would vanish")
-        .says("perch = \"true\" and perch_name = \"mover-metrics\"");
+        .prints("error: service \"mover-metrics\": with provider = \"nomad\" it would vanish")
+        .prints("perch = \"true\" and perch_name = \"mover-metrics\"");
 
     let advised = |provider| {
         job(provider).group(|group| {
@@ -220,12 +222,12 @@ fn check_has_nomads_own_errors() {
     let job = stage.job().service(native);
     check(&stage, &job)
         .exits(1)
-        .says("error: Nomad would reject the job: ")
-        .says("cannot include Connect blocks");
+        .prints("error: Nomad would reject the job: ")
+        .prints("cannot include Connect blocks");
     stage
         .deploy(&job, &[])
         .exits(1)
-        .says("nothing was submitted");
+        .prints("nothing was submitted");
 
     // Nomad finds this one while it completes the job, and answers in another way.
     let exposed = stage.job().provider("consul").service(|service| {
@@ -234,8 +236,8 @@ fn check_has_nomads_own_errors() {
     });
     check(&stage, &exposed)
         .exits(1)
-        .says("error: Nomad would reject the job: ")
-        .says("bridge");
+        .prints("error: Nomad would reject the job: ")
+        .prints("bridge");
 }
 
 #[test]
@@ -263,7 +265,7 @@ fn check_validates_with_a_token_that_can_only_read_the_jobs_namespace() {
     check(&job).exits(0);
     check(&job.check_interval(0))
         .exits(1)
-        .says("Nomad would reject the job");
+        .prints("Nomad would reject the job");
 }
 
 #[test]
@@ -276,7 +278,7 @@ fn check_says_that_a_system_jobs_canary_takes_its_only_node() {
     let (lone, everywhere) = (system(stage.job().on("a")), system(stage.job()));
     stage.deploy(&lone, &[]).exits(0);
     let warning = "on its only node no promoted instance would serve until promotion";
-    check(&stage, &lone.version("v2")).exits(0).says(warning);
+    check(&stage, &lone.version("v2")).exits(0).prints(warning);
     let unwarned = |job: &Job| {
         let said = check(&stage, job).exits(0).stdout;
         assert!(!said.contains("until promotion"), "{said}");
@@ -298,8 +300,8 @@ fn with_the_delay_on_the_group_as_check_advises_a_restart_loses_no_request() {
     let on_task = on_task.group(|group| group["Tasks"][0]["ShutdownDelay"] = json!(10 * SECOND));
     check(&stage, &on_task)
         .exits(0)
-        .says("put the delay on the group");
-    check(&stage, &advised).exits(0).says("0 warnings");
+        .prints("put the delay on the group");
+    check(&stage, &advised).exits(0).prints("0 warnings");
 
     stage.nomad.deploy(&advised);
     let restarted = stage.await_exactly(2, 0).0.remove(0);
@@ -449,7 +451,7 @@ fn a_connect_service_on_a_port_inside_its_network_is_released_with_a_warning() {
         stage
             .deploy(&job, &[])
             .exits(0)
-            .says("Connect callers get neither perch's names nor its shares")
+            .warns("Connect callers get neither perch's names nor its shares")
             .result("complete");
         let entries = stage.await_entries("web-stable", &stage.live());
         assert_eq!(Vec::from_iter(entries[0].checks.keys()), ["follows Nomad"]);

@@ -40,7 +40,7 @@ fn it_passes_a_right_split_fails_a_wrong_one_and_admits_to_too_little_data() {
     assert_eq!([&json["requests"], &json["errors"]], [2000, 0]);
     verify(&["--expect", "v2=20", "--by", "json:/version"])
         .exits(1)
-        .says("outside 20 ± 5");
+        .prints("outside 20 ± 5");
     let few = verify(&[
         "--expect",
         "2=10",
@@ -63,7 +63,7 @@ fn it_passes_a_right_split_fails_a_wrong_one_and_admits_to_too_little_data() {
         "20",
     ])
     .exits(1)
-    .says("check --by");
+    .prints("check --by");
 
     let preview = [
         "-H",
@@ -82,7 +82,7 @@ fn it_passes_a_right_split_fails_a_wrong_one_and_admits_to_too_little_data() {
     .exits(0);
     at(&stage.traefik.secure, &preview)
         .exits(1)
-        .says("certificate");
+        .prints("certificate");
 }
 
 #[test]
@@ -106,8 +106,8 @@ fn failed_requests_are_counted_once_and_shown_in_the_report() {
         page.to_str().unwrap(),
     ]);
     run.exits(1)
-        .says("10 × 500 Internal Server Error")
-        .says("10 of 100 requests failed");
+        .prints("10 × 500 Internal Server Error")
+        .prints("10 of 100 requests failed");
     let page = std::fs::read_to_string(page).unwrap();
     assert!(
         page.contains("&lt;b&gt;1")
@@ -134,5 +134,5 @@ fn failed_requests_are_counted_once_and_shown_in_the_report() {
     stage
         .run(&["verify", &url, "--report", "/no/such/page.html"])
         .exits(1)
-        .says("cannot write /no/such/page.html");
+        .warns("cannot write /no/such/page.html");
 }

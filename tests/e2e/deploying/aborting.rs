@@ -53,7 +53,7 @@ fn one_that_is_interrupted_can_be_finished_and_a_promotion_that_wins_is_a_failur
         .warns("is being aborted");
     follow(&stage, interrupted.advice("to finish it: "))
         .exits(0)
-        .says("aborted: version 1");
+        .prints("aborted: version 1");
 
     stage.nomad.deploy_canaries(&job.version("v3"));
     let abort = draining();
@@ -61,7 +61,7 @@ fn one_that_is_interrupted_can_be_finished_and_a_promotion_that_wins_is_a_failur
     let lost = abort
         .finish()
         .exits(1)
-        .says("was promoted before the abort could stop it");
+        .prints("was promoted before the abort could stop it");
     assert_eq!(lost.result("failed")["stable_version"], 0);
     follow(&stage, lost.advice("to go back: ")).exits(0);
     stage.route().await_only("v1");

@@ -33,7 +33,7 @@ fn a_deployment_that_counts_a_replaced_canary_is_not_complete() {
     stage
         .run(&["promote", "miscounted", "--json", "--timeout", "3m"])
         .exits(1)
-        .says("healthy_deadline")
+        .prints("healthy_deadline")
         .result("failed");
 }
 
@@ -67,7 +67,7 @@ fn promotion_waits_for_an_agent_that_has_just_frozen_and_a_restored_snapshot_is_
     deploy
         .finish()
         .exits(1)
-        .says("a snapshot has probably been restored")
+        .prints("a snapshot has probably been restored")
         .result("superseded");
 }
 
@@ -81,7 +81,7 @@ fn a_deploy_that_ends_early_says_that_nothing_was_submitted() {
     let run = Run::of(deploy.args(["deploy", &stage.file(&stage.job()), "--timeout", "2s"]));
     assert!(
         !run.exits(4)
-            .says("nothing was submitted")
+            .prints("nothing was submitted")
             .stdout
             .contains("perch wait")
     );
@@ -147,7 +147,7 @@ fn of_two_different_jobs_at_once_one_is_refused() {
     let mut runs = runs.map(Running::finish);
     runs.sort_by_key(|run| run.code);
     let [first, second] = runs;
-    first.exits(0).says("ready");
+    first.exits(0).prints("ready");
     second.exits(1).warns("pass --supersede");
     assert_eq!(stage.nomad.get("job/rivals")["Version"], 1);
 }

@@ -21,7 +21,7 @@ fn what_is_beyond_the_limits_is_refused_before_nomad_is_asked() {
             .env("NOMAD_ADDR", &address)
             .env("CONSUL_HTTP_ADDR", &address);
         perch.stdin(File::open(sandbox.dir().join(input)).unwrap());
-        Run::of(perch.args(args)).exits(1).says(why);
+        Run::of(perch.args(args)).exits(1).warns(why);
     };
 
     let nested = |depth| "[".repeat(depth) + &"]".repeat(depth);

@@ -17,8 +17,8 @@ fn a_result_that_cannot_be_written_is_an_error() {
     let full = File::options().write(true).open("/dev/full").unwrap();
     Run::of(stage.perch("server").args(args).stdout(full))
         .exits(1)
-        .says("cannot write to standard output")
-        .says("result was \"passed\"");
+        .warns("cannot write to standard output")
+        .warns("result was \"passed\"");
 }
 
 #[test]

@@ -14,7 +14,7 @@ use clap::{Parser, ValueEnum};
 #[derive(Parser)]
 #[command(name = "cargo measure", bin_name = "cargo measure")]
 struct Args {
-    /// What to measure [default: everything, in about 20 minutes]
+    /// What to measure [default: everything, in about 30 minutes]
     parts: Vec<Part>,
 }
 

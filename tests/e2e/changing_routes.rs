@@ -175,7 +175,8 @@ fn every_change_ships_in_a_canary_release(provider: fn(Job) -> Job) {
             let job = provider(job.add_group(change.0, change.0))
                 .count(3)
                 .spread();
-            let job = job.check_interval(2).update("MinHealthyTime", 2 * SECOND);
+            // Twice Traefik's throttle, for which the standby may wait.
+            let job = job.check_interval(2).update("MinHealthyTime", 4 * SECOND);
             tagged(job, change.0, tags(change))
         })
     };

@@ -117,6 +117,14 @@ impl<'a> Pool<'a> {
         Behind { canaries, others }
     }
 
+    /// The tags of all entries that share a name with a front, whoever registered them.
+    pub(super) fn tags_at_fronts(&self) -> impl Iterator<Item = &'a String> {
+        let entries = self
+            .fronts()
+            .filter_map(|front| self.catalog.get(&front.name));
+        entries.flatten().flat_map(|entry| &entry.tags)
+    }
+
     /// Whether any promoted instance can take a request.
     pub(crate) fn is_served(&self) -> bool {
         self.promoted.iter().any(|member| {

@@ -363,6 +363,16 @@ fn the_standby_outlasts_the_canaries_entries_and_needs_only_nomads_check_to_pass
 }
 
 #[test]
+fn the_standby_comes_with_nomads_entry_of_a_canary_however_late_perchs_is() {
+    let mut scene = Scene::new();
+    scene.place(1, 0, Role::Stable, &[RULE]);
+    assert!(scene.routers_after(0).is_empty());
+    scene.place(9, 1, Role::Canary, &[MARK]);
+    scene.catalog.remove("web-canary");
+    assert_eq!(scene.routers_after(0), ["reserve_web 8"]);
+}
+
+#[test]
 fn instances_with_routes_of_their_own_never_serve_each_others() {
     let own = [
         "traefik.http.routers.w0.rule=Host(`0`)",

@@ -80,7 +80,16 @@ pub(crate) fn render(inputs: Inputs, dialect: &Dialect) -> Rendered {
                 false => Memory::default(),
             }
         });
-        let need = memory.need(pool, &editions, share != Share::NONE, inputs.now);
+        // Nomad's own entry tells of a canary before perch's does, and Nomad waits for no other.
+        let mut tags = pool.tags_at_fronts();
+        let has_canaries = pool.canaries.is_some() || tags.any(|tag| dialect.traefik.is_mark(tag));
+        let need = memory.need(
+            pool,
+            &editions,
+            has_canaries,
+            share != Share::NONE,
+            inputs.now,
+        );
         memories.insert(pool.name.to_owned(), memory);
 
         let mut reached = need == Need::Cover;

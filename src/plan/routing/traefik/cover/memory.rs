@@ -57,6 +57,7 @@ impl Memory {
         &mut self,
         pool: &Pool,
         editions: &[Edition],
+        has_canaries: bool,
         shared: bool,
         now: Instant,
     ) -> Need {
@@ -68,8 +69,7 @@ impl Memory {
             self.editions = digests;
         }
         self.changing_until = self.changing_until.filter(|&until| now < until);
-        if std::mem::replace(&mut self.had_canaries, pool.canaries.is_some()) && !self.had_canaries
-        {
+        if std::mem::replace(&mut self.had_canaries, has_canaries) && !has_canaries {
             self.promoting_until = Some(now + LINGER);
         }
         self.promoting_until = self.promoting_until.filter(|&until| now < until);

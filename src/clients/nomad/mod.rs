@@ -243,13 +243,20 @@ impl Nomad {
         job: &JobRef,
         index: Index,
     ) -> Result<(Vec<Deployment>, Index), Error> {
-        let request = self.read(&job.namespace, &["job", &job.id, "deployments"]);
-        let (deployments, index): (Option<Vec<deployment::Wire>>, _) =
-            request.after(index).indexed().await?;
-        Ok((
-            deployments.into_iter().flatten().map(Into::into).collect(),
-            index,
-        ))
+        self.list_of::<deployment::Wire, _>(job, "deployments", index)
+            .await
+    }
+
+    /// One of a job's lists, for which Nomad sends `null` when it is empty.
+    async fn list_of<Wire: serde::de::DeserializeOwned + Into<T>, T>(
+        &self,
+        job: &JobRef,
+        list: &str,
+        index: Index,
+    ) -> Result<(Vec<T>, Index), Error> {
+        let request = self.read(&job.namespace, &["job", &job.id, list]);
+        let (items, index): (Option<Vec<Wire>>, _) = request.after(index).indexed().await?;
+        Ok((items.into_iter().flatten().map(Into::into).collect(), index))
     }
 
     /// `None` if the job has none. A job that does not exist has none either.

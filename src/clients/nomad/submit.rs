@@ -184,13 +184,8 @@ impl Nomad {
         job: &JobRef,
         index: Index,
     ) -> Result<(Vec<Evaluation>, Index), Error> {
-        let request = self.read(&job.namespace, &["job", &job.id, "evaluations"]);
-        let (evaluations, index): (Option<Vec<placement::Eval>>, _) =
-            request.after(index).indexed().await?;
-        Ok((
-            evaluations.into_iter().flatten().map(Into::into).collect(),
-            index,
-        ))
+        self.list_of::<placement::Eval, _>(job, "evaluations", index)
+            .await
     }
 
     /// Returns false if the deployment is no longer in a state to take it.

@@ -194,12 +194,8 @@ impl Part<'_> {
         neighbours: Option<&Neighbours>,
         taken: &BTreeSet<String>,
     ) -> bool {
-        let (
-            service,
-            Dialect {
-                traefik, version, ..
-            },
-        ) = (self.service, self.dialect);
+        let service = self.service;
+        let (traefik, version) = (&self.dialect.traefik, self.dialect.version);
         let unreachable = offer.and(service.reachable(traefik).err());
         let offer = offer.filter(|_| unreachable.is_none());
         self.warnings
@@ -217,7 +213,7 @@ impl Part<'_> {
             service,
             side.as_deref().map(|name| (name, true)),
             share,
-            *version,
+            version,
         );
         for name in &service.weighted {
             // The name of Nomad's entries may also be another pool's own, which then keeps it.
@@ -277,12 +273,8 @@ impl Part<'_> {
         share: Share,
         neighbours: &Neighbours,
     ) -> bool {
-        let (
-            service,
-            Dialect {
-                traefik, version, ..
-            },
-        ) = (self.service, self.dialect);
+        let service = self.service;
+        let (traefik, version) = (&self.dialect.traefik, self.dialect.version);
         let (twin, names) = (
             Twin::of(service, self.pool, traefik),
             Naming(self.pool.name),
@@ -294,7 +286,7 @@ impl Part<'_> {
             let twin = twin.as_ref().filter(|_| !router.via_file);
             let overlay = twin.filter(|twin| twin.is_open && share != Share::NONE);
             let header = header.filter(|_| twin.is_some() || child.is_some());
-            let mut shadow = match overlay::shadow(router, neighbours, *version) {
+            let mut shadow = match overlay::shadow(router, neighbours, version) {
                 Ok(shadow) => shadow,
                 Err(why) if overlay.is_some() || header.is_some() => {
                     let router = &router.object.name;
@@ -313,7 +305,7 @@ impl Part<'_> {
                 shadow = shadow.by_header(header, false);
             }
             if let Some(twin) = overlay {
-                let target = twin.split(service, &names, share, *version, self.section);
+                let target = twin.split(service, &names, share, version, self.section);
                 self.section["routers"][names.overlay(router)] = shadow.leading_to(&target);
                 overlaid = true;
             }

@@ -211,10 +211,11 @@ fn every_change_ships_in_a_canary_release(provider: fn(Job) -> Job) {
         .iter()
         .for_each(|traefik| assert_eq!(open(traefik).unwrap(), "v1"));
 
-    stage.promote();
+    // Paused first, so that Nomad replaces nothing more while both versions are looked at.
     stage
         .nomad
         .act_on_deployment("web", "pause", json!({ "Pause": true }));
+    stage.promote();
     for traefik in &traefiks {
         let refusal = wait_for(
             "the new guard",

@@ -56,7 +56,7 @@ impl<'a> Pass<'a> {
 
     pub(super) fn finish(mut self) -> Plan {
         let actions = &mut self.plan.actions;
-        actions.sort_by_key(|action| matches!(action.write, Write::Deregister));
+        actions.sort_by_key(Action::urgency);
         self.plan
     }
 

@@ -42,6 +42,29 @@ pub(crate) struct Action {
     pub(crate) held_since: Option<Instant>,
 }
 
+impl Action {
+    /// Consul takes one write at a time, and slowly on a busy node, while shutdown delays run out.
+    pub(super) fn urgency(&self) -> Urgency {
+        match (self.reason, &self.write) {
+            (Reason::Promoted, _) => Urgency::Successor,
+            (Reason::ShareOver | Reason::GraceOver, _) => Urgency::Tidying,
+            (_, Write::Register(_)) => Urgency::Arrival,
+            (_, Write::Deregister) => Urgency::Departure,
+        }
+    }
+}
+
+/// In the order in which writes are made.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Urgency {
+    /// An old instance is being held for it.
+    Successor,
+    Arrival,
+    Departure,
+    /// No request depends on it.
+    Tidying,
+}
+
 #[derive(Debug)]
 pub(crate) enum Write {
     Register(Box<Registration>),

@@ -2,7 +2,7 @@
 
 use super::world::*;
 use crate::model::{Health, ServiceSpec};
-use crate::plan::reconcile::Reason;
+use crate::plan::reconcile::{Fact, Reason, plan};
 
 fn tagged(tags: &[&str], canary_tags: &[&str]) -> ServiceSpec {
     ServiceSpec {
@@ -123,4 +123,36 @@ fn perch_instances_chooses_who_is_registered() {
         b.settle(&mut world);
         assert_eq!(world.entries(), after_grace, "{instances}");
     }
+}
+
+#[test]
+fn a_promotion_is_written_before_other_arrivals_and_tidying_comes_last() {
+    let (mut world, mut agent) = (World::new(), Agent::on("a"));
+    for (id, name) in [("early", "cart"), ("late", "web"), ("leaving", "shop")] {
+        world.place(id, "a", 1, true, service(name));
+    }
+    agent.settle(&mut world);
+    world.probe();
+    world.promote(&["early"]);
+    agent.settle(&mut world);
+
+    world.now += 10 * SECOND;
+    world.place("arriving", "a", 1, false, service("blog"));
+    world.promote(&["late"]);
+    world.stop("leaving");
+    agent.view.list(Fact::Known(world.listing("a")));
+    agent.view.local = Fact::Known(world.local("a"));
+    let answered = std::iter::repeat_with(|| {
+        let plan = plan(&agent.config, &agent.view, world.now).unwrap();
+        agent.view.follow(&plan);
+        for question in &plan.questions {
+            agent.view.learn(question.clone(), world.answer(question));
+        }
+        Vec::from_iter(plan.actions.iter().map(|action| action.reason))
+    });
+    use Reason::{GraceOver, New, Promoted, Stopping};
+    assert_eq!(
+        answered.take(5).last().unwrap(),
+        [Promoted, New, Stopping, GraceOver]
+    );
 }

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use crate::cluster::{Cluster, url};
 use crate::config::local;
 use crate::programs::{self, Program};
-use crate::repository;
+use crate::{repository, security};
 
 /// A Traefik with its default throttle of 2 s, and `perch traefik` beside it as `perch-<name>`.
 #[derive(Clone, Default)]
@@ -43,6 +43,12 @@ impl Cluster {
         let [web, secure, tcp, api] = [(); 4].map(|()| self.port());
         let directory = self.sandbox.dir().join(name);
         std::fs::create_dir(&directory)?;
+        // Without one, Traefik makes a new RSA key in every reload, which a busy machine stretches
+        // beyond a shutdown delay.
+        let (certificate, key) = security::default_certificate(&self.sandbox, name)?;
+        let files = json!({ "certFile": certificate, "keyFile": key });
+        let tls = json!({ "tls": { "stores": { "default": { "defaultCertificate": files } } } });
+        std::fs::write(directory.join("certificate.yml"), tls.to_string())?;
         let mut traefik = self.sandbox.command(program.locate()?);
         for (entry_point, port) in [
             ("web", web),

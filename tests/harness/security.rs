@@ -3,6 +3,8 @@
 //! Nomad speaks only TLS. Consul also keeps its plain port, for Nomad and the harness, and has a
 //! unix socket. Its certificate names no address, so a client must be told the server's name.
 
+use std::path::PathBuf;
+
 use anyhow::ensure;
 use reqwest::blocking::Client;
 use reqwest::header::HeaderMap;
@@ -34,14 +36,33 @@ issue consul DNS:consul.example.test
 for name in pkcs1 pkcs8 ec; do issue "$name" DNS:cli.global.nomad; done
 "#;
 
-/// Makes the certificates, and returns a client with every right.
-pub(crate) fn prepare(sandbox: &Sandbox) -> anyhow::Result<Client> {
-    let output = sandbox.command("sh").args(["-ec", CERTIFICATES]).output()?;
+/// The files of a certificate that signs itself, and of its key.
+pub(crate) fn default_certificate(
+    sandbox: &Sandbox,
+    name: &str,
+) -> anyhow::Result<(PathBuf, PathBuf)> {
+    let (certificate, key) = (format!("{name}-default.pem"), format!("{name}-default.key"));
+    let script = format!(
+        "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN={name} \
+         -keyout {key} -out {certificate}"
+    );
+    run_openssl(sandbox, &script)?;
+    Ok((sandbox.dir().join(certificate), sandbox.dir().join(key)))
+}
+
+fn run_openssl(sandbox: &Sandbox, script: &str) -> anyhow::Result<()> {
+    let output = sandbox.command("sh").args(["-ec", script]).output()?;
     ensure!(
         output.status.success(),
         "OpenSSL 3 is needed: {}",
         String::from_utf8_lossy(&output.stderr)
     );
+    Ok(())
+}
+
+/// Makes the certificates, and returns a client with every right.
+pub(crate) fn prepare(sandbox: &Sandbox) -> anyhow::Result<Client> {
+    run_openssl(sandbox, CERTIFICATES)?;
     let read = |name: &str| std::fs::read(sandbox.dir().join(name));
     let headers = HeaderMap::from_iter([(
         reqwest::header::AUTHORIZATION,

@@ -8,8 +8,8 @@ use std::time::Duration;
 use indicatif::{ProgressBar, ProgressStyle};
 
 use super::output::{harmless, note, warn};
-use crate::model::{Share, Steer, short};
-use crate::plan::rollout::{Event, StepResult, Verdict};
+use crate::model::{Share, Steer, StepResult, Verdict, short};
+use crate::plan::rollout::Event;
 use crate::run::release::Notice;
 
 pub(super) struct Progress {

@@ -9,10 +9,9 @@ use reqwest::header::HeaderValue;
 use super::options::{DrainArgs, duration};
 use super::output::table;
 use crate::clients::prometheus::Prometheus;
-use crate::model::Share;
-use crate::plan::rollout::evidence::Figures;
+use crate::model::{Figures, Share, StepResult};
+use crate::plan::rollout::Order;
 use crate::plan::rollout::evidence::Timing;
-use crate::plan::rollout::{Order, StepResult};
 use crate::run::release::{Analysis, Probe, Steps};
 
 #[derive(clap::Args)]

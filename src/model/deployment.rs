@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 pub(crate) struct Deployment {
     pub(crate) id: String,
     pub(crate) create_index: u64,
+    pub(crate) modify_index: u64,
     pub(crate) job_version: u64,
     pub(crate) job_create_index: u64,
     pub(crate) status: DeploymentStatus,
@@ -26,6 +27,10 @@ impl Deployment {
         self.groups
             .values()
             .all(|group| group.desired_canaries == 0 || group.auto_promote)
+    }
+
+    pub(crate) fn has_canaries(&self) -> bool {
+        self.groups.values().any(|group| group.desired_canaries > 0)
     }
 
     /// Whether it had canaries, and all have been promoted.

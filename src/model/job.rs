@@ -14,6 +14,8 @@ pub(crate) struct Job {
     pub(crate) stopped: bool,
     /// A deployment of this version has succeeded.
     pub(crate) stable: bool,
+    /// The same for versions that run the same thing, whatever their counts and `update` blocks.
+    pub(crate) digest: String,
     pub(crate) groups: Vec<Group>,
 }
 
@@ -35,6 +37,12 @@ impl Job {
             services.find(|service| service.slot() == owner.slot)
         });
         service.map_or_else(|| entry.is_passing(), |service| service.accepts(entry))
+    }
+
+    /// Whether perch has submitted this version to go back to an earlier one.
+    pub(crate) fn is_rollback(&self) -> bool {
+        let mut notes = self.groups.iter().flat_map(|group| group.surge);
+        notes.any(|note| note.widened.is_some())
     }
 
     pub(crate) fn is_surged(&self) -> bool {

@@ -8,6 +8,7 @@ mod instance;
 mod job;
 mod name;
 mod placement;
+pub(crate) mod policy;
 mod scope;
 mod service;
 mod settings;
@@ -25,19 +26,23 @@ pub(crate) use name::ServiceName;
 pub(crate) use placement::{
     Evaluation, EvaluationState, Forecast, Placement, Shortfall, TaskState,
 };
+pub(crate) use policy::{Ladder, Policy, Step};
 pub(crate) use scope::{Grant, Scope};
 pub(crate) use service::{
     AddressMode, CheckSpec, Claim, Connect, OnUpdate, Provider, ServiceSpec, Source, SourceCheck,
 };
 pub(crate) use settings::{BadSetting, Header, Instances, Names, Settings};
 pub(crate) use share::Share;
+pub(crate) use stored::controller::Controller;
 pub(crate) use stored::entry::{
     Check, EntryKey, Origin, Owner, Probe, Registration, Role, Tls, digest,
 };
 pub(crate) use stored::keeper::Keeper;
 pub(crate) use stored::presence::{Prefixes, Presence};
+pub(crate) use stored::release::{Phase, Release, Seat, Seats, Timestamp, Told};
 pub(crate) use stored::split::{Candidacy, Revision, Split, StoredSplit};
-pub(crate) use stored::surge::Surge;
+pub(crate) use stored::step::{EvidenceRow, Figures, Instrument, StepResult, Verdict};
+pub(crate) use stored::surge::{Surge, Widened};
 pub(crate) use variables::Variables;
 
 /// The first eight characters of one of Nomad's IDs, as its CLI shows them.

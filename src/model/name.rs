@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::{BadSetting, Presence};
+use super::{BadSetting, Controller, Presence};
 
 /// One DNS label: what Nomad itself allows as a service name.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -25,7 +25,10 @@ impl ServiceName {
             )));
         }
         let name = Self(name.to_owned());
-        if name.is("consul") || name.is(Presence::NAME) {
+        if ["consul", Presence::NAME, Controller::NAME]
+            .iter()
+            .any(|own| name.is(own))
+        {
             return Err(BadSetting(format!(
                 "the name \"{name}\" is reserved; set another {setting}"
             )));

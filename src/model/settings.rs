@@ -5,10 +5,10 @@ use std::fmt;
 use std::str::FromStr;
 use std::time::Duration;
 
-use super::{Meta, Provider, Role, ServiceName, Share};
+use super::{Meta, Policy, Provider, Role, ServiceName, Share};
 
-const KEYS: &str = "perch_name, perch_canary_name, perch_instances, perch_grace, perch_share and \
-     perch_preview_header";
+const KEYS: &str = "perch_name, perch_canary_name, perch_instances, perch_grace, perch_share, \
+     perch_preview_header, perch_steps, perch_step_time, perch_probe, perch_bake and perch_analysis";
 
 /// Something in a job that perch cannot act on, in words for the job's author.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -102,6 +102,8 @@ impl Settings {
             "perch_grace" => self.grace = grace(value).map_err(bad)?,
             "perch_share" => self.share = value.parse().map_err(bad)?,
             "perch_preview_header" => self.preview_header = Some(value.parse().map_err(bad)?),
+            // The agent has no use for these, but is the first to see a job that another tool submits.
+            _ if Policy::KEYS.contains(&key) => Policy::default().set(key, raw).map_err(bad)?,
             _ => {
                 return Err(bad(format!(
                     "there is no such setting; the settings are {KEYS}"

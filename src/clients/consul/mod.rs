@@ -1,8 +1,10 @@
 //! Consul's HTTP API.
 
 mod instance;
+mod kv;
 mod lease;
 mod registration;
+mod releases;
 mod splits;
 mod survey;
 

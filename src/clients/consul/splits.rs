@@ -2,12 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
-use reqwest::{Method, StatusCode};
-use serde::Deserialize;
-
-use super::{Consul, FILTERED};
-use crate::clients::http::{Cause, Error, Index, Request};
+use super::Consul;
+use super::kv::Pair;
+use crate::clients::http::{Error, Index};
 use crate::model::{JobRef, Revision, Share, Split, StoredSplit};
 
 /// A job's key, with all that a writer must know of it.
@@ -20,24 +17,14 @@ pub(crate) struct SplitKey {
     pub(crate) lapsed: bool,
 }
 
-#[derive(Deserialize)]
-#[serde(rename_all = "PascalCase")]
-struct Pair {
-    key: String,
-    value: Option<String>,
-    modify_index: u64,
-    session: Option<String>,
-}
-
 impl Pair {
     fn read(&self) -> SplitKey {
-        let value = BASE64_STANDARD.decode(self.value.as_deref().unwrap_or_default());
-        let mut split = StoredSplit::parse(&self.key, &value.unwrap_or_default());
-        let session = self.session.clone().filter(|id| !id.is_empty());
+        let mut split = StoredSplit::parse(&self.key, &self.value());
+        let session = self.session().map(str::to_owned);
         SplitKey {
             lapsed: session.is_none() && split.lapse(),
             split,
-            revision: Revision(self.modify_index),
+            revision: self.revision(),
             session,
         }
     }
@@ -49,11 +36,8 @@ impl Consul {
         job: &JobRef,
         index: Index,
     ) -> Result<((StoredSplit, Revision), Index), Error> {
-        let (pairs, index) =
-            pairs(self.http.get(&["kv", &StoredSplit::key(job)]).after(index)).await?;
-        let found = pairs
-            .first()
-            .map(|pair| (pair.read().split, Revision(pair.modify_index)));
+        let (pair, index) = self.pair(&StoredSplit::key(job), index).await?;
+        let found = pair.map(|pair| (pair.read().split, pair.revision()));
         Ok((found.unwrap_or_default(), index))
     }
 
@@ -82,7 +66,7 @@ impl Consul {
                 .http
                 .put(&["kv", &key])
                 .body(&Split::new(id, Share::NONE)),
-            None => self.http.request(Method::DELETE, &["kv", &key]),
+            None => return self.delete(&key).await,
         };
         request
             .needs(format!("key:write on {key:?}"))
@@ -105,8 +89,8 @@ impl Consul {
     }
 
     async fn key(&self, key: &str) -> Result<SplitKey, Error> {
-        let (pairs, _) = pairs(self.http.get(&["kv", key])).await?;
-        Ok(pairs.first().map(Pair::read).unwrap_or_default())
+        let (pair, _) = self.pair(key, Index::default()).await?;
+        Ok(pair.as_ref().map(Pair::read).unwrap_or_default())
     }
 
     /// All splits, by key.
@@ -114,11 +98,7 @@ impl Consul {
         &self,
         index: Index,
     ) -> Result<(BTreeMap<String, StoredSplit>, Index), Error> {
-        let request = self
-            .http
-            .get(&["kv", StoredSplit::PREFIX])
-            .query("recurse", true);
-        let (pairs, index) = pairs(request.after(index)).await?;
+        let (pairs, index) = self.pairs_under(StoredSplit::PREFIX, index).await?;
         Ok((
             pairs
                 .iter()
@@ -138,30 +118,4 @@ impl Consul {
         self.compare_and_set(&StoredSplit::key(job), split, read)
             .await
     }
-
-    async fn compare_and_set(
-        &self,
-        key: &str,
-        split: &Split,
-        read: Revision,
-    ) -> Result<bool, Error> {
-        let request = self.http.put(&["kv", key]).query("cas", read.0).body(split);
-        request.needs(format!("key:write on {key:?}")).json().await
-    }
-}
-
-async fn pairs(request: Request<'_>) -> Result<(Vec<Pair>, Index), Error> {
-    let right = format!("key:read on the prefix {:?}", StoredSplit::PREFIX);
-    let reply = request
-        .needs(&right)
-        .send_allowing(StatusCode::NOT_FOUND)
-        .await?;
-    if reply.header(FILTERED).is_some() {
-        return Err(reply.error(Cause::Filtered(right)));
-    }
-    let index = reply.index();
-    if reply.status() == StatusCode::NOT_FOUND {
-        return Ok((Vec::new(), index));
-    }
-    Ok((reply.json().await?, index))
 }

@@ -4,7 +4,7 @@ use anyhow::{Context, ensure};
 use serde_json::{Map, Value, json};
 
 use super::job::{self, SURGE_ATTRIBUTE, SurgeNote};
-use crate::model::{Group, Job, Surge};
+use crate::model::{Group, Job, Surge, Widened, digest};
 
 /// The fields that perch reads. Nomad takes them in any letter case.
 const FIELDS: &str = "\
@@ -37,7 +37,7 @@ impl JobBody {
             .map_err(|error| anyhow::anyhow!("{} has the wrong type", error.path()))
             .context("the job is not valid")?;
         Ok(Self {
-            job: wire.summary(),
+            job: summary(&wire, &json),
             json,
             submission: None,
         })
@@ -89,23 +89,35 @@ impl JobBody {
                 count: group.count,
                 extra,
                 max_parallel: group.max_parallel,
+                widened: None,
             };
             json["Count"] = json!(group.count + extra);
             json["Update"]["MaxParallel"] = json!(group.max_parallel.min(extra));
-            // Unlike meta, a constraint can be removed again without replacing any instance. This
-            // one holds on every node.
-            let note = json!({
-                "LTarget": SURGE_ATTRIBUTE,
-                "Operand": "!=",
-                "RTarget": SurgeNote::write(surge),
-            });
-            json["Constraints"] = json["Constraints"]
-                .as_array()
-                .into_iter()
-                .flatten()
-                .cloned()
-                .chain([note])
-                .collect();
+            add_note(json, surge);
+        })
+    }
+
+    /// Sets the canaries of each group for which `canaries` gives a number, with a note of how to
+    /// undo it.
+    pub(crate) fn widened(&self, canaries: impl Fn(&Group) -> Option<u64>) -> Self {
+        self.edit(|group, json| {
+            let Some(canaries) = canaries(group) else {
+                return;
+            };
+            json["Update"]["Canary"] = json!(canaries);
+            // Nomad refuses auto_promote without canaries.
+            json["Update"]["AutoPromote"] = json!(group.auto_promote && canaries > 0);
+            let widened = Widened {
+                canary: group.canaries,
+                auto_promote: group.auto_promote,
+            };
+            let surge = Surge {
+                count: group.count,
+                extra: 0,
+                max_parallel: group.max_parallel,
+                widened: Some(widened),
+            };
+            add_note(json, surge);
         })
     }
 
@@ -114,6 +126,10 @@ impl JobBody {
             let Some(surge) = group.surge else { return };
             json["Count"] = json!(group.true_count());
             json["Update"]["MaxParallel"] = json!(surge.max_parallel);
+            if let Some(own) = surge.widened {
+                json["Update"]["Canary"] = json!(own.canary);
+                json["Update"]["AutoPromote"] = json!(own.auto_promote);
+            }
             if let Some(constraints) = json["Constraints"].as_array_mut() {
                 constraints.retain(|constraint| constraint["LTarget"] != SURGE_ATTRIBUTE);
             }
@@ -139,12 +155,51 @@ impl JobBody {
             .zip(groups)
             .for_each(|(group, json)| change(group, json));
         let job = serde::Deserialize::deserialize(&json)
-            .map_or_else(|_| self.job.clone(), |wire: job::Job| wire.summary());
+            .map_or_else(|_| self.job.clone(), |wire| summary(&wire, &json));
         Self {
             json,
             job,
             submission: self.submission.clone(),
         }
+    }
+}
+
+/// Unlike meta, a constraint can be removed again without replacing any instance. This one holds on
+/// every node.
+fn add_note(group: &mut Value, surge: Surge) {
+    let note = json!({
+        "LTarget": SURGE_ATTRIBUTE,
+        "Operand": "!=",
+        "RTarget": SurgeNote::write(surge),
+    });
+    let others = group["Constraints"].as_array().into_iter().flatten();
+    group["Constraints"] = others.cloned().chain([note]).collect();
+}
+
+/// A job that Nomad has sent, read for its summary alone.
+pub(super) struct Whole(pub(super) Job);
+
+impl<'de> serde::Deserialize<'de> for Whole {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let body = JobBody::new(Value::deserialize(deserializer)?);
+        Ok(Self(body.map_err(serde::de::Error::custom)?.job))
+    }
+}
+
+fn summary(wire: &job::Job, json: &Value) -> Job {
+    let essence = |group: &Value| {
+        let mut group = group.as_object().cloned().unwrap_or_default();
+        group.retain(|key, _| !["Count", "Update", "Scaling"].contains(&key.as_str()));
+        let constraints = group.remove("Constraints").unwrap_or_default();
+        let mut constraints = constraints.as_array().cloned().unwrap_or_default();
+        constraints.retain(|constraint| constraint["LTarget"] != SURGE_ATTRIBUTE);
+        (group, constraints)
+    };
+    let groups = json["TaskGroups"].as_array().into_iter().flatten();
+    let whole = ["Meta", "Datacenters", "NodePool", "Constraints"].map(|field| &json[field]);
+    Job {
+        digest: digest(&(whole, Vec::from_iter(groups.map(essence)))),
+        ..wire.summary()
     }
 }
 
@@ -195,6 +250,21 @@ mod tests {
             ("web", 3)
         );
         assert_eq!(body().json["TaskGroups"][0]["Meta"], json!({ "id": "x" }));
+    }
+
+    #[test]
+    fn a_rollback_can_be_undone_and_only_what_runs_changes_the_digest() {
+        let wide = body().widened(|_| Some(4));
+        let shape = |body: &JobBody| (body.job().groups[0].canaries, body.job().is_rollback());
+        assert_eq!(
+            [shape(&wide), shape(&wide.unsurged())],
+            [(4, true), (0, false)]
+        );
+        for same in [wide, body().surged(|_| Some(1))] {
+            assert_eq!(same.job().digest, body().job().digest);
+        }
+        let other = body().edit(|_, json| json["Meta"]["id"] = json!("y"));
+        assert_ne!(other.job().digest, body().job().digest);
     }
 
     #[test]

@@ -5,14 +5,20 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 
 use crate::clients::http::null_as_default;
-use crate::model::{Deployment, DeploymentStatus, GroupProgress};
+use crate::model::{Deployment, DeploymentStatus, GroupProgress, JobRef};
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
 pub(super) struct Wire {
     #[serde(rename = "ID")]
     id: String,
+    #[serde(default)]
+    namespace: String,
+    #[serde(default, rename = "JobID")]
+    job_id: String,
     create_index: u64,
+    #[serde(default)]
+    modify_index: u64,
     job_version: u64,
     job_create_index: u64,
     status: String,
@@ -32,6 +38,13 @@ struct Group {
     desired_total: usize,
 }
 
+impl Wire {
+    pub(super) fn with_job(self) -> (JobRef, Deployment) {
+        let (namespace, id) = (self.namespace.clone(), self.job_id.clone());
+        (JobRef { namespace, id }, self.into())
+    }
+}
+
 impl From<Wire> for Deployment {
     fn from(wire: Wire) -> Self {
         let progress = |group: Group| GroupProgress {
@@ -44,6 +57,7 @@ impl From<Wire> for Deployment {
         Self {
             id: wire.id,
             create_index: wire.create_index,
+            modify_index: wire.modify_index,
             reverted: wire.status_description.contains(" - rolling back to"),
             job_version: wire.job_version,
             job_create_index: wire.job_create_index,

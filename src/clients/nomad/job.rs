@@ -87,6 +87,7 @@ impl Job {
             },
             stopped: self.stop,
             stable: self.stable,
+            digest: String::new(),
             groups: self.task_groups.iter().map(group).collect(),
         }
     }

@@ -247,6 +247,18 @@ impl Nomad {
             .await
     }
 
+    /// The latest of each job in `namespace`, which may be `*`.
+    pub(crate) async fn latest_deployments(
+        &self,
+        namespace: &str,
+    ) -> Result<BTreeMap<JobRef, Deployment>, Error> {
+        let reply = self.read(namespace, &["deployments"]).send().await?;
+        let all = reply.items::<deployment::Wire>().await?;
+        let mut all = Vec::from_iter(all.into_iter().map(deployment::Wire::with_job));
+        all.sort_by_key(|(_, deployment)| deployment.create_index);
+        Ok(all.into_iter().collect())
+    }
+
     /// One of a job's lists, for which Nomad sends `null` when it is empty.
     async fn list_of<Wire: serde::de::DeserializeOwned + Into<T>, T>(
         &self,

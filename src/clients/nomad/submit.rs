@@ -7,7 +7,8 @@ use reqwest::{Method, StatusCode};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{JobBody, Nomad, job, placement, unless_unknown, validation};
+use super::body::Whole;
+use super::{JobBody, Nomad, placement, unless_unknown, validation};
 use crate::clients::http::{Error, Index, Request};
 use crate::model::{AllocRef, Evaluation, Forecast, Job, JobRef, Steer};
 
@@ -46,11 +47,8 @@ impl Nomad {
     }
 
     pub(crate) async fn job(&self, job: &JobRef) -> Result<Option<Job>, Error> {
-        let read = self
-            .read(&job.namespace, &["job", &job.id])
-            .json::<job::Job>()
-            .await;
-        Ok(unless_unknown(read, "job")?.map(|wire| wire.summary()))
+        let read = self.read(&job.namespace, &["job", &job.id]).json().await;
+        Ok(unless_unknown(read, "job")?.map(|Whole(job)| job))
     }
 
     /// The versions that Nomad still has, newest first.

@@ -114,21 +114,16 @@ pub(crate) enum StoredSplit {
 impl StoredSplit {
     pub(crate) const PREFIX: &str = "perch/v1/share/";
 
+    /// That of one namespace's keys, or of all for `*`.
+    pub(crate) fn prefix(namespace: &str) -> String {
+        match namespace {
+            "*" => Self::PREFIX.to_owned(),
+            _ => format!("{}{namespace}/", Self::PREFIX),
+        }
+    }
+
     pub(crate) fn key(job: &JobRef) -> String {
-        // Newer Consuls refuse or rewrite keys with spaces, `..` or `//`.
-        let escape = |(position, byte): (usize, u8)| match byte {
-            b'.' if position > 0 => ".".to_owned(),
-            _ if byte.is_ascii_alphanumeric() || b"-_".contains(&byte) => {
-                char::from(byte).to_string()
-            }
-            _ => format!(",{byte:02x}"),
-        };
-        format!(
-            "{}{}/{}",
-            Self::PREFIX,
-            job.namespace,
-            job.id.bytes().enumerate().map(escape).collect::<String>()
-        )
+        format!("{}{}/{}", Self::PREFIX, job.namespace, segment(&job.id))
     }
 
     /// Where runs leave each other the note `name`. A token that may set the job's share may write
@@ -187,6 +182,16 @@ impl StoredSplit {
             .of(&canary.deployment)?
             .map_or(canary.share, |split| split.share))
     }
+}
+
+/// `text` as one part of a key. Newer Consuls refuse or rewrite keys with spaces, `..` or `//`.
+pub(super) fn segment(text: &str) -> String {
+    let escape = |(position, byte): (usize, u8)| match byte {
+        b'.' if position > 0 => ".".to_owned(),
+        _ if byte.is_ascii_alphanumeric() || b"-_".contains(&byte) => char::from(byte).to_string(),
+        _ => format!(",{byte:02x}"),
+    };
+    text.bytes().enumerate().map(escape).collect()
 }
 
 #[cfg(test)]

@@ -6,8 +6,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::evidence::EvidenceRow;
-use crate::model::{Ending, JobRef, Share, Shortfall, Steer, counted};
+use crate::model::{Ending, JobRef, Share, Shortfall, Steer, StepResult, counted};
 
 #[derive(Clone)]
 pub(crate) enum Event {
@@ -190,34 +189,6 @@ pub(crate) enum Unfinished {
     Following,
     Steps,
     Abort,
-}
-
-#[derive(Clone, Serialize)]
-pub(crate) struct StepResult {
-    /// 0 for the probes before the first step.
-    pub(crate) share: Share,
-    pub(crate) seconds: u64,
-    pub(crate) verdict: Verdict,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) reason: Option<String>,
-    pub(crate) evidence: Vec<EvidenceRow>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub(crate) enum Verdict {
-    Running,
-    Pass,
-    Fail,
-    Inconclusive,
-    /// Something other than its evidence ended it.
-    Interrupted,
-}
-
-impl fmt::Display for Verdict {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&format!("{self:?}").to_lowercase())
-    }
 }
 
 #[derive(Clone, PartialEq, Eq, Serialize)]

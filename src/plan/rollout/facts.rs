@@ -4,10 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 
 use super::ServiceRoutes;
-use super::evidence::EvidenceRow;
 use crate::model::{
-    Deployment, EntryKey, Evaluation, EvaluationState, Job, Placement, Presence, Revision,
-    StoredSplit,
+    Deployment, EntryKey, Evaluation, EvaluationState, EvidenceRow, Job, Placement, Presence,
+    Revision, StoredSplit,
 };
 use crate::plan::rollout::evidence::Finding;
 

@@ -38,9 +38,7 @@ use std::time::{Duration, Instant};
 
 use crate::model::Ending;
 use back_out::BackingOut;
-pub(crate) use event::{
-    Canary, Caveat, Event, FailedTask, Failure, Outcome, Revert, StepResult, Unfinished, Verdict,
-};
+pub(crate) use event::{Canary, Caveat, Event, FailedTask, Failure, Outcome, Revert, Unfinished};
 pub(crate) use facts::{
     Agents, BLIND, Entries, Facts, Fault, Findings, Holder, Keys, Read, Routing, Snapshot, Source,
 };

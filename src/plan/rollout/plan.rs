@@ -1,10 +1,10 @@
 //! What the machine asks of its loop, and what the loop answers.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::{Event, Failure, Fault, Source};
-use crate::model::{Forecast, Job, Placement, Revision, Share, Split, Steer};
+use crate::model::{EvidenceRow, Forecast, Job, Placement, Revision, Share, Split, Steer};
 
 #[derive(Default)]
 pub(crate) struct Plan {
@@ -19,7 +19,7 @@ pub(crate) struct Plan {
     pub(crate) deadline: Option<Instant>,
 }
 
-/// One attempt at one step, from the moment that its share is applied.
+/// One attempt at one step, from the moment that its share is applied, or a bake, from the promotion.
 #[derive(Clone)]
 pub(crate) struct Trial {
     /// Differs from that of every earlier trial of the run.
@@ -29,6 +29,10 @@ pub(crate) struct Trial {
     pub(crate) share: Share,
     /// The stable names whose canaries are routed by share.
     pub(crate) services: Vec<String>,
+    /// The least that it lasts.
+    pub(crate) time: Duration,
+    /// For a bake: every row of every step that has passed, each with its step's share.
+    pub(crate) earlier: Option<Vec<(Share, EvidenceRow)>>,
 }
 
 /// Each is tried once, and is safe to repeat if its reply is lost.

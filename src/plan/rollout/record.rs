@@ -2,8 +2,8 @@
 
 use serde::Serialize;
 
-use super::{Canary, Caveat, Event, Failure, Revert, StepResult, Unfinished, Verdict};
-use crate::model::Steer;
+use super::{Canary, Caveat, Event, Failure, Revert, Unfinished};
+use crate::model::{Steer, StepResult, Verdict};
 
 /// The fields that are not skipped are those of the JSON result.
 #[derive(Default, Serialize)]

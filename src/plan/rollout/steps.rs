@@ -5,9 +5,11 @@ use std::time::{Duration, Instant};
 use super::turn::{Flow, Turn, end, refuse, wait, wait_quietly};
 use super::{
     BackingOut, Caveat, Event, Findings, Following, Holder, Keys, Memory, Outcome, Read, Schedule,
-    Source, Stage, StepResult, Trial, Verdict, require_routing,
+    Source, Stage, Trial, require_routing,
 };
-use crate::model::{Deployment, DeploymentStatus, Ending, Job, Share, Split, StoredSplit};
+use crate::model::{
+    Deployment, DeploymentStatus, Ending, Job, Share, Split, StepResult, StoredSplit, Verdict,
+};
 use crate::plan::rollout::evidence::{self, Finding, Timing};
 
 /// For a load balancer to apply a share.
@@ -96,6 +98,8 @@ impl Stepping {
             deployment: self.deployment.id.clone(),
             share: attempt.step.share,
             services: self.services.clone().unwrap_or_default(),
+            time: self.schedule.timing.step,
+            earlier: None,
         })
     }
 
@@ -328,13 +332,7 @@ impl Stepping {
 
 impl Attempt {
     fn begin(turn: &mut Turn, share: Share) -> Self {
-        let step = StepResult {
-            share,
-            seconds: 0,
-            verdict: Verdict::Running,
-            reason: None,
-            evidence: Vec::new(),
-        };
+        let step = StepResult::begun(share);
         turn.tell(Event::StepBegan(share));
         turn.tell(Event::Step(step.clone()));
         Self {

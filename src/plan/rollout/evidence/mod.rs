@@ -2,7 +2,6 @@
 
 mod comparison;
 mod health;
-mod row;
 mod sample;
 #[cfg(test)]
 mod simulation;
@@ -12,7 +11,6 @@ use std::time::Duration;
 
 pub(crate) use comparison::Comparison;
 pub(crate) use health::{AllocHealth, HealthHistory};
-pub(crate) use row::{EvidenceRow, Figures};
 pub(crate) use sample::Sample;
 
 /// Ordered from best to worst.

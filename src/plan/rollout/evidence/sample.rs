@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use crate::model::Figures;
+
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Sample {
     pub(crate) requests: u64,
@@ -59,5 +61,15 @@ impl Sample {
             .filter(|(other, _)| **other > bound)
             .map(|(_, count)| count)
             .sum()
+    }
+}
+
+impl From<&Sample> for Figures {
+    fn from(sample: &Sample) -> Self {
+        Self {
+            requests: sample.requests,
+            error_percent: sample.error_percent(),
+            mean_latency_ms: sample.mean_ms(),
+        }
     }
 }

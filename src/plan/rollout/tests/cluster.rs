@@ -34,6 +34,7 @@ pub(super) fn job(auto_promote: bool, extra: Option<u64>) -> Job {
         count: COUNT,
         extra,
         max_parallel: 1,
+        widened: None,
     });
     let group = Group {
         name: "app".into(),

@@ -9,10 +9,8 @@ use super::Steps;
 use super::analysis::StepVariables;
 use super::probe::Prober;
 use super::scrapes::Scrapes;
-use crate::model::{Instance, Job, Placement, Role, Share, host_port};
-use crate::plan::rollout::evidence::{
-    AllocHealth, Comparison, EvidenceRow, Finding, HealthHistory, Sample,
-};
+use crate::model::{EvidenceRow, Instance, Instrument, Job, Placement, Role, Share, host_port};
+use crate::plan::rollout::evidence::{AllocHealth, Comparison, Finding, HealthHistory, Sample};
 use crate::plan::routing::{Catalog, Pool, Routers};
 
 pub(super) struct Evidence<'a> {
@@ -196,11 +194,11 @@ impl<'a> Evidence<'a> {
             let probes = service
                 .probes
                 .as_ref()
-                .map(|(_, comparison)| ("probe", comparison));
+                .map(|(_, comparison)| (Instrument::Probe, comparison));
             let scrapes = service
                 .scrapes
                 .as_ref()
-                .map(|(_, comparison)| ("prometheus", comparison));
+                .map(|(_, comparison)| (Instrument::Prometheus, comparison));
             let measure = |(source, comparison): (_, &Comparison)| EvidenceRow {
                 service: name.clone(),
                 source,

@@ -148,11 +148,10 @@ impl<'a> Gates<'a> {
             Steps {
                 analysis,
                 prometheus,
-                timing,
                 ..
             },
         ) = (Instant::now(), self.steps);
-        tokio::time::sleep(timing.step).await;
+        tokio::time::sleep(self.trial.time).await;
         let ask = async |gate: usize| {
             while matches!(self.findings.borrow()[gate], Finding::Inconclusive(_)) {
                 let variables = self.step_variables(job, watches, start.elapsed());

@@ -3,8 +3,8 @@
 use serde_json::{Value, json};
 
 use super::Steps;
-use crate::model::JobRef;
-use crate::plan::rollout::{Event, Record, Verdict};
+use crate::model::{JobRef, Verdict};
+use crate::plan::rollout::{Event, Record};
 use crate::run::release::{Notice, Tell};
 
 /// The body to post for `event`, which `record` already holds. A run that has begun its steps

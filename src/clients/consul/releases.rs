@@ -1,0 +1,111 @@
+//! The records of releases, and the seats of those who drive them.
+
+use super::Consul;
+use super::kv::Pair;
+use crate::clients::http::{Error, Index};
+use crate::model::{Controller, JobRef, Release, Revision, Seat, Seats, StoredSplit};
+
+/// Who holds a seat.
+pub(crate) struct Occupant {
+    pub(crate) runner: String,
+    pub(crate) session: String,
+}
+
+impl Consul {
+    /// A job's records, newest first.
+    pub(crate) async fn releases(
+        &self,
+        job: &JobRef,
+        index: Index,
+    ) -> Result<(Vec<Release>, Index), Error> {
+        let (pairs, index) = self.pairs_under(&Release::prefix(job), index).await?;
+        let releases = pairs.iter().rev().map(Pair::value);
+        Ok((
+            releases
+                .filter_map(|value| Release::parse(&value))
+                .collect(),
+            index,
+        ))
+    }
+
+    /// The record that has the key of `like`. `None` with a revision is one that cannot be read.
+    pub(crate) async fn release(
+        &self,
+        like: &Release,
+    ) -> Result<(Option<Release>, Revision), Error> {
+        let (pair, _) = self.pair(&like.key(), Index::default()).await?;
+        let found = pair.map(|pair| (Release::parse(&pair.value()), pair.revision()));
+        Ok(found.unwrap_or_default())
+    }
+
+    /// Returns false, having written nothing, if the record has changed since `read`.
+    pub(crate) async fn set_release(
+        &self,
+        release: &Release,
+        read: Revision,
+    ) -> Result<bool, Error> {
+        self.compare_and_set(&release.key(), release, read).await
+    }
+
+    /// Removes all but the newest of a job's records.
+    pub(crate) async fn prune_releases(&self, job: &JobRef) -> Result<(), Error> {
+        let (pairs, _) = self
+            .pairs_under(&Release::prefix(job), Index::default())
+            .await?;
+        for pair in pairs.iter().rev().skip(Release::KEPT) {
+            self.delete(&pair.key).await?;
+        }
+        Ok(())
+    }
+
+    pub(crate) async fn seat(
+        &self,
+        job: &JobRef,
+        version: u64,
+        index: Index,
+    ) -> Result<(Option<Occupant>, Index), Error> {
+        let (pair, index) = self.pair(&Seat::key(job, version), index).await?;
+        Ok((pair.as_ref().and_then(occupant), index))
+    }
+
+    /// Those of one namespace, or of all for `*`. The query also returns when a split changes.
+    pub(crate) async fn seats(
+        &self,
+        namespace: &str,
+        index: Index,
+    ) -> Result<(Seats, Index), Error> {
+        let prefix = StoredSplit::prefix(namespace);
+        let (pairs, index) = self.pairs_under(&prefix, index).await?;
+        let seat = |pair: &Pair| Some((pair.key.clone(), occupant(pair)?.runner));
+        Ok((pairs.iter().filter_map(seat).collect(), index))
+    }
+
+    /// Returns false if another session holds it.
+    pub(crate) async fn take_seat(
+        &self,
+        job: &JobRef,
+        version: u64,
+        runner: &str,
+        session: &str,
+    ) -> Result<bool, Error> {
+        let key = Seat::key(job, version);
+        let request = self.http.put(&["kv", &key]).query("acquire", session);
+        let request = request.body(&Seat::new(runner));
+        request.needs(format!("key:write on {key:?}")).json().await
+    }
+
+    pub(crate) async fn controllers(&self) -> Result<Vec<Controller>, Error> {
+        let (instances, _) = self.instances(Controller::NAME, Index::default()).await?;
+        Ok(instances
+            .iter()
+            .filter_map(Controller::from_instance)
+            .collect())
+    }
+}
+
+fn occupant(pair: &Pair) -> Option<Occupant> {
+    Some(Occupant {
+        session: pair.session()?.to_owned(),
+        runner: serde_json::from_slice::<Seat>(&pair.value()).ok()?.runner,
+    })
+}

@@ -1,0 +1,213 @@
+//! How a job asks to be released: the `perch_*` keys that are about the whole job.
+
+use std::fmt;
+use std::str::FromStr;
+use std::time::Duration;
+
+use super::{BadSetting, Job, Share};
+
+/// Each part is `None` unless it was set, so that one policy can be laid over another.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Policy {
+    pub(crate) steps: Option<Ladder>,
+    pub(crate) step_time: Option<Duration>,
+    pub(crate) probe: Option<String>,
+    pub(crate) bake: Option<Duration>,
+    /// The name of a file in the runner's directory, and never a path.
+    pub(crate) analysis: Option<String>,
+}
+
+impl Policy {
+    pub(crate) const KEYS: [&str; 5] = [
+        "perch_steps",
+        "perch_step_time",
+        "perch_probe",
+        "perch_bake",
+        "perch_analysis",
+    ];
+    pub(crate) const STEP_TIME: Duration = Duration::from_secs(5 * 60);
+
+    /// What the job's services ask for together. A key that only one of them sets holds for all.
+    pub(crate) fn of(job: &Job) -> Result<Self, BadSetting> {
+        let mut policy = Self::default();
+        for service in job.groups.iter().flat_map(|group| group.perch_services()) {
+            for (key, value) in &service.meta {
+                let (key, mut own) = (key.trim().to_ascii_lowercase(), Self::default());
+                let bad = |cause| BadSetting(format!("service {:?}: {key}: {cause}", service.name));
+                own.set(&key, value).map_err(bad)?;
+                let merged = own.clone().or(policy.clone());
+                if policy.or(own) != merged {
+                    return Err(bad(
+                        "another service of the job has another value; a job has one policy, so \
+                         set it on one service, or alike on all"
+                            .into(),
+                    ));
+                }
+                policy = merged;
+            }
+        }
+        Ok(policy)
+    }
+
+    /// Whether the job has `perch_steps`, valid or not.
+    pub(crate) fn is_in(job: &Job) -> bool {
+        let services = job.groups.iter().flat_map(|group| group.perch_services());
+        let mut keys = services.flat_map(|service| service.meta.keys());
+        keys.any(|key| key.trim().eq_ignore_ascii_case(Self::KEYS[0]))
+    }
+
+    /// This policy, with `other` filling in what it leaves open.
+    pub(crate) fn or(self, other: Self) -> Self {
+        Self {
+            steps: self.steps.or(other.steps),
+            step_time: self.step_time.or(other.step_time),
+            probe: self.probe.or(other.probe),
+            bake: self.bake.or(other.bake),
+            analysis: self.analysis.or(other.analysis),
+        }
+    }
+
+    /// The steps, each with its time.
+    pub(crate) fn timed_steps(&self) -> Vec<Step> {
+        let rungs = self.steps.iter().flat_map(|ladder| &ladder.0);
+        let step = |&(share, time): &(Share, Option<Duration>)| Step {
+            share,
+            time: time.or(self.step_time).unwrap_or(Self::STEP_TIME),
+        };
+        rungs.map(step).collect()
+    }
+
+    /// Ignores a key that is not among [`Self::KEYS`].
+    pub(super) fn set(&mut self, key: &str, value: &str) -> Result<(), String> {
+        match key {
+            "perch_steps" => self.steps = Some(value.parse()?),
+            "perch_step_time" => self.step_time = Some(duration(value)?),
+            "perch_probe" => self.probe = Some(probe_path(value)?),
+            "perch_bake" => self.bake = Some(duration(value)?),
+            "perch_analysis" => self.analysis = Some(file_name(value)?),
+            _ => {}
+        }
+        Ok(())
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Step {
+    pub(crate) share: Share,
+    /// The least time before it passes.
+    pub(crate) time: Duration,
+}
+
+/// Rising shares, each with a time of its own if it has one: `5:10m,25,50`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Ladder(Vec<(Share, Option<Duration>)>);
+
+impl FromStr for Ladder {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let rung = |text: &str| match text.split_once(':') {
+            Some((share, time)) => Ok((share.parse()?, Some(duration(time)?))),
+            None => Ok::<_, String>((text.parse::<Share>()?, None)),
+        };
+        let rungs = text.split(',').map(rung).collect::<Result<Vec<_>, _>>()?;
+        match rungs.is_sorted_by(|lower, higher| lower.0 < higher.0) && rungs[0].0 != Share::NONE {
+            true => Ok(Self(rungs)),
+            false => Err("the steps must be above 0 and rise, as in 5,25,50".into()),
+        }
+    }
+}
+
+impl fmt::Display for Ladder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let rung = |&(share, time): &(Share, Option<Duration>)| match time {
+            Some(time) => format!("{share}:{}", humantime::format_duration(time)).replace(' ', ""),
+            None => share.to_string(),
+        };
+        f.write_str(&Vec::from_iter(self.0.iter().map(rung)).join(","))
+    }
+}
+
+pub(crate) fn duration(text: &str) -> Result<Duration, &'static str> {
+    match humantime::parse_duration(&text.trim().to_ascii_lowercase()) {
+        Ok(duration) if duration <= Duration::from_secs(30 * 24 * 3600) => Ok(duration),
+        Ok(_) => Err("the limit is 30 days"),
+        Err(_) => Err("expected a duration with its unit, such as 30s or 5m"),
+    }
+}
+
+/// With exactly one slash in front, so that it cannot be taken for a host.
+pub(crate) fn probe_path(text: &str) -> Result<String, &'static str> {
+    match text.trim() {
+        url if url.contains("://") && !url.starts_with('/') => {
+            Err("give only the path; probes go to the instances' own addresses")
+        }
+        path => Ok(format!("/{}", path.trim_start_matches('/'))),
+    }
+}
+
+fn file_name(text: &str) -> Result<String, &'static str> {
+    let name = text.trim();
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
+    match !name.is_empty() && !name.starts_with('.') && name.chars().all(is_plain) {
+        true => Ok(name.to_owned()),
+        false => Err("expected the name of a file in the runner's --analysis-dir, with no path"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::{Group, ServiceSpec};
+
+    fn policy(services: &[&[(&str, &str)]]) -> Result<Policy, BadSetting> {
+        let service = |pairs: &&[(&str, &str)]| {
+            let pairs = pairs.iter().chain(&[("perch", "true")]);
+            ServiceSpec {
+                meta: pairs.map(|&(k, v)| (k.into(), v.into())).collect(),
+                ..ServiceSpec::default()
+            }
+        };
+        let group = Group {
+            services: services.iter().map(service).collect(),
+            ..Group::default()
+        };
+        Policy::of(&Job {
+            groups: vec![group],
+            ..Job::default()
+        })
+    }
+
+    #[test]
+    fn a_steps_own_time_wins_over_a_flag_and_a_flag_over_the_job() {
+        let jobs = policy(&[
+            &[(" PERCH_Steps", " 5% : 1H 30m, 25\r\n")],
+            &[("perch_steps", "5:90m,25"), ("perch_step_time", "2m")],
+        ]);
+        let flags = Policy {
+            step_time: Some(Duration::from_secs(7)),
+            ..Policy::default()
+        };
+        let policy = flags.or(jobs.unwrap());
+        let times = policy.timed_steps().into_iter().map(|step| step.time);
+        assert_eq!(Vec::from_iter(times), [5400, 7].map(Duration::from_secs));
+        assert_eq!(policy.steps.unwrap().to_string(), "5:1h30m,25");
+    }
+
+    #[test]
+    fn a_bad_policy_names_its_key_and_its_cause() {
+        for (key, value, cause) in [
+            ("perch_steps", "50,5", "rise"),
+            ("perch_steps", "", "0 to 100"),
+            ("perch_steps", "5:10", "with its unit"),
+            ("perch_steps", "10", "another service"),
+            ("perch_bake", "1y", "30 days"),
+            ("perch_probe", "http://example.test/", "only the path"),
+            ("perch_analysis", "../x", "no path"),
+            ("perch_analysis", "/x", "no path"),
+        ] {
+            let error = policy(&[&[("perch_steps", "5")], &[(key, value)]]).unwrap_err();
+            assert!(error.0.contains(key) && error.0.contains(cause), "{error}");
+        }
+    }
+}

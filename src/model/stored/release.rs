@@ -1,0 +1,288 @@
+//! The record of one release in Consul, and the seat of the runner that drives it. Both are stored
+//! formats.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::time::{Duration, SystemTime};
+
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use super::split::{Split, StoredSplit, segment};
+use crate::model::{Deployment, Ending, JobRef, Share, StepResult, Verdict};
+
+const FORMAT: u64 = 1;
+
+/// What became of one deployment.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Release {
+    format: u64,
+    pub(crate) job: String,
+    pub(crate) namespace: String,
+    pub(crate) deployment_id: String,
+    pub(crate) job_version: u64,
+    /// Nomad's index for the deployment. It orders a job's releases, whatever the clocks say.
+    pub(crate) index: u64,
+    /// A CI run's URL or a person, if that is known.
+    pub(crate) by: Option<String>,
+    /// The last runner that drove it, such as "perch controller on node-3".
+    pub(crate) runner: Option<String>,
+    pub(crate) started: Timestamp,
+    pub(crate) ended: Option<Timestamp>,
+    /// `None` until it has ended.
+    pub(crate) result: Option<Ending>,
+    pub(crate) reason: Option<String>,
+    pub(crate) phase: Phase,
+    /// The shares of all its steps, taken or not.
+    #[serde(default)]
+    pub(crate) plan: Vec<Share>,
+    #[serde(default)]
+    pub(crate) steps: Vec<StepResult>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) bake: Option<StepResult>,
+    /// It went back to what this version ran.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) back_to: Option<u64>,
+    /// The [digest](crate::model::Job::digest) of its version.
+    #[serde(default)]
+    pub(crate) digest: String,
+    /// The digest of a version that it found harmful, or went back from.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) rejects: Option<String>,
+    /// What limits the meaning of its result.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) warnings: Vec<String>,
+    /// By a digest of each `--notify` URL, so that no runner repeats what another has sent.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) told: BTreeMap<String, Told>,
+}
+
+/// What one receiver has been sent besides the start.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Told {
+    pub(crate) steps: usize,
+    pub(crate) result: Option<Ending>,
+}
+
+/// How far a release had come when its record was written.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "name", rename_all = "snake_case")]
+pub(crate) enum Phase {
+    /// Its canaries, or its instances if it has none, are starting.
+    Starting,
+    /// Its canaries await a person.
+    Ready,
+    /// At 0%, these are the probes before the first step.
+    Step {
+        share: Share,
+        until: Timestamp,
+    },
+    /// It is promoted, and Nomad is replacing the old instances.
+    Replacing,
+    /// Every instance is new, and they are still being judged.
+    Bake {
+        until: Timestamp,
+    },
+    BackingOut,
+    /// One that a later perch has added.
+    #[serde(other)]
+    Unknown,
+}
+
+impl Release {
+    pub(crate) const PREFIX: &str = "perch/v1/release/";
+    /// How many are kept of each job.
+    pub(crate) const KEPT: usize = 50;
+
+    pub(crate) fn new(job: &JobRef, deployment: &Deployment, now: Timestamp) -> Self {
+        Self {
+            format: FORMAT,
+            job: job.id.clone(),
+            namespace: job.namespace.clone(),
+            deployment_id: deployment.id.clone(),
+            job_version: deployment.job_version,
+            index: deployment.create_index,
+            by: None,
+            runner: None,
+            started: now,
+            ended: None,
+            result: None,
+            reason: None,
+            phase: Phase::Starting,
+            plan: Vec::new(),
+            steps: Vec::new(),
+            bake: None,
+            back_to: None,
+            digest: String::new(),
+            rejects: None,
+            warnings: Vec::new(),
+            told: BTreeMap::new(),
+        }
+    }
+
+    /// That of all the job's records.
+    pub(crate) fn prefix(job: &JobRef) -> String {
+        format!("{}{}/{}/", Self::PREFIX, job.namespace, segment(&job.id))
+    }
+
+    /// Keys sort from the oldest release to the newest.
+    pub(crate) fn key(&self) -> String {
+        let (index, id) = (self.index, segment(&self.deployment_id));
+        format!("{}{index:020}-{id}", Self::prefix(&self.job_ref()))
+    }
+
+    pub(crate) fn job_ref(&self) -> JobRef {
+        JobRef {
+            namespace: self.namespace.clone(),
+            id: self.job.clone(),
+        }
+    }
+
+    /// `None` for anything but a record in a format that this version knows.
+    pub(crate) fn parse(value: &[u8]) -> Option<Self> {
+        let release = serde_json::from_slice(value).ok();
+        release.filter(|release: &Self| release.format == FORMAT)
+    }
+
+    pub(crate) fn close(&mut self, result: Ending, reason: Option<String>, now: Timestamp) {
+        (self.result, self.reason, self.ended) = (Some(result), reason, Some(now));
+        self.interrupt();
+    }
+
+    /// Ends a step that its runner has left unfinished.
+    pub(crate) fn interrupt(&mut self) {
+        let steps = self.steps.iter_mut().chain(&mut self.bake);
+        for step in steps.filter(|step| step.verdict == Verdict::Running) {
+            step.verdict = Verdict::Interrupted;
+        }
+    }
+
+    /// Whether nothing more will come of it. With any other result, it awaits a person.
+    pub(crate) fn is_over(&self) -> bool {
+        use Ending::{Error, Inconclusive, Ready};
+        !matches!(self.result, None | Some(Ready | Inconclusive | Error))
+    }
+}
+
+/// A runner's claim to drive one version of a job. It lasts as long as the runner's session.
+///
+/// It is among the job's notes, so any token that may run steps may take it, and to whoever lists
+/// those it reads as a split.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Seat {
+    #[serde(flatten)]
+    note: Split,
+    pub(crate) runner: String,
+}
+
+/// The runners that hold seats, by [`Seat::key`].
+pub(crate) type Seats = BTreeMap<String, String>;
+
+impl Seat {
+    pub(crate) fn new(runner: &str) -> Self {
+        Self {
+            note: Split::new("none", Share::NONE),
+            runner: runner.to_owned(),
+        }
+    }
+
+    pub(crate) fn key(job: &JobRef, version: u64) -> String {
+        StoredSplit::note_key(job, &format!("seat-{version}"))
+    }
+}
+
+/// A moment on the wall clock, to the second. It is written in RFC 3339, in UTC.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Timestamp(u64);
+
+impl Timestamp {
+    /// How long after `earlier` it is; zero if it is not.
+    pub(crate) fn since(self, earlier: Self) -> Duration {
+        Duration::from_secs(self.0.saturating_sub(earlier.0))
+    }
+}
+
+impl From<SystemTime> for Timestamp {
+    fn from(time: SystemTime) -> Self {
+        let elapsed = time.duration_since(SystemTime::UNIX_EPOCH);
+        Self(elapsed.unwrap_or_default().as_secs())
+    }
+}
+
+impl std::ops::Add<Duration> for Timestamp {
+    type Output = Self;
+
+    fn add(self, time: Duration) -> Self {
+        Self(self.0 + time.as_secs())
+    }
+}
+
+impl fmt::Display for Timestamp {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let time = SystemTime::UNIX_EPOCH + Duration::from_secs(self.0);
+        humantime::format_rfc3339_seconds(time).fmt(f)
+    }
+}
+
+impl Serialize for Timestamp {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+impl<'de> Deserialize<'de> for Timestamp {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let time = humantime::parse_rfc3339(&String::deserialize(deserializer)?);
+        time.map(Self::from).map_err(serde::de::Error::custom)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn format_1() -> Value {
+        let figures = json!({ "requests": 120, "error_percent": 0.0, "mean_latency_ms": 3.5 });
+        let row =
+            json!({ "service": "web", "source": "probe", "canary": figures, "stable": figures });
+        json!({
+            "format": 1, "job": "web/eu", "namespace": "shop", "deployment_id": "d",
+            "job_version": 7, "index": 412, "by": "ci", "runner": "perch controller on a",
+            "started": "2026-01-02T03:04:05Z", "ended": null, "result": null, "reason": null,
+            "phase": { "name": "step", "share": 25, "until": "2026-01-02T03:14:05Z" },
+            "plan": [5, 25], "digest": "0a1b2c3d",
+            "steps": [{ "share": 5, "seconds": 300, "verdict": "pass", "evidence": [row] }],
+        })
+    }
+
+    #[test]
+    fn format_1_is_what_it_was() {
+        let release = Release::parse(format_1().to_string().as_bytes()).unwrap();
+        assert_eq!(json!(release), format_1());
+        assert_eq!(
+            release.key(),
+            "perch/v1/release/shop/web,2feu/00000000000000000412-d"
+        );
+    }
+
+    #[test]
+    fn a_later_perch_may_add_to_a_record_but_not_change_its_format() {
+        let mut later = format_1();
+        (later["phase"], later["added"]) = (json!({ "name": "novel" }), json!(true));
+        let release = Release::parse(later.to_string().as_bytes());
+        assert_eq!(release.unwrap().phase, Phase::Unknown);
+        later["format"] = json!(2);
+        assert_eq!(Release::parse(later.to_string().as_bytes()), None);
+    }
+
+    #[test]
+    fn a_seat_reads_as_a_split_of_no_deployment() {
+        let value = json!(Seat::new("a")).to_string();
+        assert_eq!(
+            StoredSplit::parse("key", value.as_bytes()).of("d"),
+            Ok(None)
+        );
+        assert_eq!(serde_json::from_str::<Seat>(&value).unwrap().runner, "a");
+    }
+}

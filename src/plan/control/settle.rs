@@ -1,0 +1,38 @@
+//! Bringing a record up to date from Nomad alone, for a release that no runner is recording.
+
+use crate::model::{Deployment, DeploymentStatus, Ending, Phase, Release, Timestamp, Verdict};
+
+/// What `release` should say, given its deployment; `None` for that if Nomad has collected it.
+pub(crate) fn settled(
+    release: &Release,
+    deployment: Option<&Deployment>,
+    now: Timestamp,
+) -> Release {
+    let mut release = release.clone();
+    if release.is_over() {
+        return release;
+    }
+    let mut steps = release.steps.iter().chain(&release.bake);
+    let harm = steps.find(|step| step.verdict == Verdict::Fail);
+    let harm = harm.map(|step| step.reason.clone().unwrap_or_default());
+    let nomads = deployment.map(|own| format!("Nomad says: {}", own.description));
+    let (result, reason) = match deployment.map(|own| (own.status, own)) {
+        Some((_, own)) if own.is_active() => {
+            if own.is_promoted() && !matches!(release.phase, Phase::BackingOut) {
+                (release.result, release.reason, release.ended) = (None, None, None);
+                release.phase = Phase::Replacing;
+            }
+            return release;
+        }
+        _ if harm.is_some() => (Ending::Failed, harm),
+        Some((DeploymentStatus::Successful, _)) => (Ending::Complete, None),
+        Some((DeploymentStatus::Superseded, _)) => (Ending::Superseded, nomads),
+        Some(_) => (Ending::Failed, nomads),
+        None => {
+            let reason = "Nomad no longer has the deployment, and no runner saw it end";
+            (Ending::Superseded, Some(reason.into()))
+        }
+    };
+    release.close(result, reason, now);
+    release
+}

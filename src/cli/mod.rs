@@ -9,7 +9,9 @@ mod completions;
 mod connection;
 mod daemon;
 mod deploy;
+mod history;
 mod jobfile;
+mod list;
 mod options;
 mod output;
 mod progress;
@@ -43,6 +45,8 @@ enum Command {
     Promote(promote::Args),
     Abort(abort::Args),
     Status(status::Args),
+    List(list::Args),
+    History(history::Args),
     Verify(verify::Args),
     Cleanup(cleanup::Args),
     Completions(completions::Args),
@@ -63,6 +67,8 @@ pub fn main() -> ExitCode {
 
         Command::Split(args) => args.format.json,
         Command::Status(args) => args.format.json,
+        Command::List(args) => args.format.json,
+        Command::History(args) => args.format.json,
         Command::Verify(args) => args.format.json,
     };
     let run = async {
@@ -80,6 +86,8 @@ pub fn main() -> ExitCode {
 
             Command::Split(args) => args.run().await,
             Command::Status(args) => args.run().await,
+            Command::List(args) => args.run().await,
+            Command::History(args) => args.run().await,
             Command::Verify(args) => args.run().await,
         }
     };

@@ -1,6 +1,7 @@
 //! The decisions. Nothing here does I/O, and whatever needs the time is given it.
 
 pub(crate) mod adopt;
+pub(crate) mod board;
 pub(crate) mod control;
 pub(crate) mod diagnose;
 pub(crate) mod reconcile;

@@ -186,11 +186,11 @@ fn the_file_changes_only_when_routing_does_and_stands_while_consul_is_away() {
         logged("can watch Consul's catalog again") == 1
     });
     stage.split("20");
-    // Drafts are made out of Traefik's sight, and none is left.
+    // Drafts are made out of Traefik's sight, and none is left. The third is the certificate's.
     assert_eq!(
         [file.with_file_name(""), file.with_file_name(".perch")]
             .map(|dir| fs::read_dir(dir).unwrap().count()),
-        [2, 0]
+        [3, 0]
     );
 }
 

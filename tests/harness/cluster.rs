@@ -209,6 +209,20 @@ impl Cluster {
         self.launch(&format!("perch-{node}"), command).unwrap();
     }
 
+    /// Starts `perch controller` as the part `name`, and waits until it shows in Consul.
+    pub fn launch_controller(&self, name: &str, args: &[&str]) {
+        let mut command = self.perch("server");
+        command.args(["controller", "--log-format", "json"]);
+        command
+            .args(["--traefik-api", &self.traefik.api])
+            .args(args);
+        self.launch(name, command).unwrap();
+        crate::wait_until("the controller to be in sync", || {
+            let mut all = self.consul.instances("perch-controller").into_iter();
+            self.sandbox.log(name).contains("announced itself") && all.any(|own| own.is_passing())
+        });
+    }
+
     /// Runs the agents the way an operator would: with the system job in `deploy/`.
     pub fn run_agent_job(&self) {
         let variables =

@@ -2,8 +2,14 @@
 
 mod settle;
 
-use crate::model::{Deployment, Release};
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use crate::model::{Deployment, JobRef, Release};
 pub(crate) use settle::settled;
+
+/// Of the jobs that have a record.
+pub(crate) type Dossiers = BTreeMap<JobRef, Arc<Dossier>>;
 
 /// A job's releases, as Nomad and Consul have them.
 #[derive(Clone, Default)]

@@ -1,0 +1,1 @@
+//! Where each release stands, in words for people.

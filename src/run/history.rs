@@ -1,0 +1,1 @@
+//! Reads releases from Nomad and Consul, for `list`, `history` and `status`.

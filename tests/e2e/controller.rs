@@ -1,0 +1,1 @@
+//! Releases that the controller runs.

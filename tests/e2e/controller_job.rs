@@ -1,0 +1,1 @@
+//! The controller as it is shipped.

@@ -1,0 +1,1 @@
+//! The record of releases, as the commands show it.

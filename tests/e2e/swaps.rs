@@ -1,0 +1,1 @@
+//! Promotions that replace every instance at once.

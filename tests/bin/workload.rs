@@ -5,6 +5,7 @@
 //! - `/health` passes unless the instance is sick.
 //! - `/control/sick`, `/control/well` and `/control/crash` change that. A sick instance fails all
 //!   requests.
+//! - `/control/fail` has it answer all other requests with 500, while `/health` passes.
 //!
 //! It dies at the first signal and drains nothing, so a request routed to it too late fails.
 
@@ -46,6 +47,7 @@ struct Args {
 struct Workload {
     args: Args,
     sick: AtomicBool,
+    fail_percent: AtomicU64,
     served: AtomicU64,
 }
 
@@ -60,6 +62,7 @@ async fn main() -> anyhow::Result<()> {
     tokio::time::sleep(Duration::from_millis(args.boot_ms)).await;
     let listener = tokio::net::TcpListener::bind(&args.listen).await?;
     let workload = Workload {
+        fail_percent: AtomicU64::new(args.fail_percent),
         args,
         sick: AtomicBool::new(false),
         served: AtomicU64::new(0),
@@ -71,11 +74,20 @@ async fn main() -> anyhow::Result<()> {
 }
 
 async fn answer(State(workload): State<Arc<Workload>>, uri: Uri) -> impl IntoResponse {
-    let Workload { args, sick, served } = &*workload;
+    let Workload {
+        args,
+        sick,
+        fail_percent,
+        served,
+    } = &*workload;
     let status = match uri.path() {
         "/control/crash" => std::process::exit(1),
         path @ ("/control/sick" | "/control/well") => {
             sick.store(path.ends_with("sick"), Relaxed);
+            StatusCode::OK
+        }
+        "/control/fail" => {
+            fail_percent.store(100, Relaxed);
             StatusCode::OK
         }
         _ if sick.load(Relaxed) => StatusCode::SERVICE_UNAVAILABLE,
@@ -84,7 +96,8 @@ async fn answer(State(workload): State<Arc<Workload>>, uri: Uri) -> impl IntoRes
             if args.latency_ms > 0 {
                 tokio::time::sleep(Duration::from_millis(args.latency_ms)).await;
             }
-            let fails = served.fetch_add(1, Relaxed) * args.fail_percent % 100 < args.fail_percent;
+            let percent = fail_percent.load(Relaxed);
+            let fails = served.fetch_add(1, Relaxed) * percent % 100 < percent;
             if fails {
                 StatusCode::INTERNAL_SERVER_ERROR
             } else {

@@ -1,17 +1,11 @@
 //! The canaries' requests against the promoted instances', over one step.
 
-use super::span::{Span, is_slower};
+use super::span::{PROOF, SUSPICION, Spans, is_slower};
 use super::{Finding, Sample};
 
-/// The likelihood ratio that fails a step.
-const PROOF: f64 = 2000.0;
-/// Enough to keep a step from passing, though not to fail it.
-const SUSPICION: f64 = 20.0;
 /// A step does not pass while this many of its latest intervals are all slow. A slowdown inside one
 /// of Prometheus's buckets takes many more to prove.
 const SLOW_STREAK: u64 = 2;
-/// How many spans to keep for each doubling of their age.
-const SPANS_PER_DOUBLING: u64 = 8;
 
 #[derive(Clone, Default)]
 pub(crate) struct Comparison {
@@ -19,10 +13,7 @@ pub(crate) struct Comparison {
     pub(crate) stable: Sample,
     /// Whether `stable` is from before the step, and so stays as it is.
     against_earlier: bool,
-    /// How many intervals had requests to compare.
-    intervals: u64,
-    /// The whole step, then ever later parts of it, so that a good start hides no late harm.
-    spans: Vec<Span>,
+    spans: Spans,
     slow_streak: u64,
 }
 
@@ -51,14 +42,7 @@ impl Comparison {
             return;
         }
 
-        self.spans.push(Span::after(self.intervals));
-        self.intervals += 1;
-        self.spans.retain(|span| {
-            let age = self.intervals - span.skipped;
-            let spacing = (age / SPANS_PER_DOUBLING).next_power_of_two();
-            span.skipped.is_multiple_of(spacing)
-        });
-        for span in &mut self.spans {
+        for span in self.spans.advance() {
             match self.against_earlier {
                 true => span.add_against_earlier(canary, stable, slow_bound),
                 false => span.add(canary, stable, slow_bound),
@@ -73,11 +57,11 @@ impl Comparison {
     pub(crate) fn finding(&self, min_requests: u64) -> Finding {
         let Self { canary, stable, .. } = self;
         let stable_errors = stable.error_percent().unwrap_or(0.0);
-        let harms = self.spans.iter().flat_map(Span::harms);
+        let harms = self.spans.harms();
         let finding = match harms.max_by(|a, b| a.ratio.total_cmp(&b.ratio)) {
-            Some(harm) if harm.ratio >= PROOF => Finding::Fail(harm.to_string()),
+            Some(harm) if harm.ratio >= PROOF => Finding::Fail(format!("canaries {harm}")),
             Some(harm) if harm.ratio >= SUSPICION => {
-                Finding::Inconclusive(format!("{harm}, which may be chance"))
+                Finding::Inconclusive(format!("canaries {harm}, which may be chance"))
             }
             _ if canary.requests.min(stable.requests) < min_requests => {
                 Finding::Inconclusive(format!(
@@ -113,9 +97,9 @@ mod tests {
         let total_time = Duration::from_millis(count * millis);
         Sample {
             requests: count,
-            errors: 0,
             total_time,
             buckets: [(Duration::from_millis(100), count)].into(),
+            ..Sample::default()
         }
     }
 
@@ -126,7 +110,7 @@ mod tests {
             for _ in 0..intervals {
                 comparison.add(&requests(20, millis), &requests(20, 10));
             }
-            assert!(comparison.spans.len() < 100);
+            assert!(comparison.spans.spans.len() < 100);
             comparison.finding(100)
         };
         assert_eq!(after(3600, 10), Finding::Pass);

@@ -7,7 +7,7 @@ use super::Finding;
 use crate::model::short;
 
 /// Each role's checks run at their own moments, so an outage reaches one before the other.
-const CHECK_SKEW: Duration = Duration::from_secs(3);
+pub(super) const CHECK_SKEW: Duration = Duration::from_secs(3);
 
 /// One allocation, as it is now.
 pub(crate) struct AllocHealth {

@@ -1,17 +1,21 @@
-//! Judges one step of a gradual rollout: pass, fail, or too little data.
+//! Judges one step of a gradual rollout, or its bake: pass, fail, or too little data.
 
+mod bake;
 mod comparison;
 mod health;
 mod sample;
+mod scheme;
 #[cfg(test)]
 mod simulation;
 mod span;
 
 use std::time::Duration;
 
+pub(crate) use bake::{BakeComparison, BakeHealth, NewAlloc, baseline};
 pub(crate) use comparison::Comparison;
 pub(crate) use health::{AllocHealth, HealthHistory};
 pub(crate) use sample::Sample;
+pub(crate) use scheme::Scheme;
 
 /// Ordered from best to worst.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]

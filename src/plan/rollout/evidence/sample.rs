@@ -9,6 +9,8 @@ use crate::model::Figures;
 pub(crate) struct Sample {
     pub(crate) requests: u64,
     pub(crate) errors: u64,
+    /// The errors that are probes with no answer in time.
+    pub(crate) timeouts: u64,
     pub(crate) total_time: Duration,
     /// How many requests took up to each bound, and longer than the one before.
     pub(crate) buckets: BTreeMap<Duration, u64>,
@@ -30,6 +32,7 @@ impl Sample {
     pub(crate) fn add(&mut self, other: &Self) {
         self.requests += other.requests;
         self.errors += other.errors;
+        self.timeouts += other.timeouts;
         self.total_time += other.total_time;
         other
             .buckets
@@ -61,6 +64,20 @@ impl Sample {
             .filter(|(other, _)| **other > bound)
             .map(|(_, count)| count)
             .sum()
+    }
+}
+
+/// Figures have no buckets, so it tells nothing of slow requests.
+impl From<&Figures> for Sample {
+    fn from(figures: &Figures) -> Self {
+        let total = |each: Option<f64>| each.unwrap_or(0.0) * figures.requests as f64;
+        let seconds = total(figures.mean_latency_ms) / 1000.0;
+        Self {
+            requests: figures.requests,
+            errors: (total(figures.error_percent) / 100.0).round() as u64,
+            total_time: Duration::try_from_secs_f64(seconds).unwrap_or_default(),
+            ..Self::default()
+        }
     }
 }
 

@@ -14,18 +14,18 @@ const TIMING: Timing = Timing {
 };
 
 #[derive(Clone, Copy)]
-struct Version {
-    error_rate: f64,
-    slowness: f64,
+pub(super) struct Version {
+    pub(super) error_rate: f64,
+    pub(super) slowness: f64,
 }
 
-const GOOD: Version = Version {
+pub(super) const GOOD: Version = Version {
     error_rate: 0.005,
     slowness: 1.0,
 };
 
 /// Latencies have a long tail: most are near 20 ms, and one in a hundred is over 200 ms.
-fn sample(random: &mut Rng, version: Version, requests: u64) -> Sample {
+pub(super) fn sample(random: &mut Rng, version: Version, requests: u64) -> Sample {
     let mut sample = Sample {
         requests,
         ..Sample::default()

@@ -10,6 +10,13 @@ use std::time::Duration;
 
 use super::Sample;
 
+/// The likelihood ratio that fails a step or a bake.
+pub(super) const PROOF: f64 = 2000.0;
+/// Enough to keep one from passing, though not to fail it.
+pub(super) const SUSPICION: f64 = 20.0;
+/// How many spans to keep for each doubling of their age.
+const SPANS_PER_DOUBLING: u64 = 8;
+
 /// How many times more often the canaries might fail, or be slow.
 const RISKS: [f64; 4] = [2.0, 4.0, 10.0, 50.0];
 
@@ -18,10 +25,18 @@ const ERROR_POINTS: f64 = 0.5;
 const SLOWDOWN: f64 = 2.0;
 const SLOWDOWN_MS: f64 = 10.0;
 
+/// The whole step, then ever later parts of it, so that a good start hides no late harm.
+#[derive(Clone, Default)]
+pub(super) struct Spans {
+    /// How many intervals had requests to compare.
+    intervals: u64,
+    pub(super) spans: Vec<Span>,
+}
+
 #[derive(Clone, Default)]
 pub(super) struct Span {
     /// How many of the step's intervals came before it.
-    pub(super) skipped: u64,
+    skipped: u64,
     canary: Sample,
     stable: Sample,
     errors: Excess,
@@ -34,17 +49,36 @@ pub(super) struct Span {
 /// A difference that is large enough to matter, and how well it is proven.
 pub(super) struct Harm<'a> {
     pub(super) ratio: f64,
-    kind: HarmKind,
+    pub(super) kind: HarmKind,
     span: &'a Span,
 }
 
-enum HarmKind {
+#[derive(PartialEq)]
+pub(super) enum HarmKind {
     Errors,
     Latency,
 }
 
+impl Spans {
+    /// Begins an interval, and returns the spans to add it to.
+    pub(super) fn advance(&mut self) -> &mut [Span] {
+        self.spans.push(Span::after(self.intervals));
+        self.intervals += 1;
+        self.spans.retain(|span| {
+            let age = self.intervals - span.skipped;
+            let spacing = (age / SPANS_PER_DOUBLING).next_power_of_two();
+            span.skipped.is_multiple_of(spacing)
+        });
+        &mut self.spans
+    }
+
+    pub(super) fn harms(&self) -> impl Iterator<Item = Harm<'_>> {
+        self.spans.iter().flat_map(Span::harms)
+    }
+}
+
 impl Span {
-    pub(super) fn after(skipped: u64) -> Self {
+    fn after(skipped: u64) -> Self {
         Self {
             skipped,
             ..Self::default()
@@ -74,7 +108,7 @@ impl Span {
         self.count_interval(canary, earlier);
     }
 
-    pub(super) fn harms(&self) -> impl Iterator<Item = Harm<'_>> {
+    fn harms(&self) -> impl Iterator<Item = Harm<'_>> {
         // Every span is one more chance of a false alarm, so the k-th needs k times the ratio.
         let harm = |kind, ratio: f64| Harm {
             ratio: ratio / (self.skipped + 1) as f64,
@@ -110,17 +144,18 @@ impl Span {
     }
 }
 
+/// What follows the subject, which is "canaries" or "new instances".
 impl fmt::Display for Harm<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let span = self.span;
         match self.kind {
             HarmKind::Errors => {
                 let [canary, stable] = span.both(Sample::error_percent);
-                write!(f, "canaries fail {canary:.1}% against {stable:.1}%")?;
+                write!(f, "fail {canary:.1}% against {stable:.1}%")?;
             }
             HarmKind::Latency => {
                 let [canary, stable] = span.both(Sample::mean_ms);
-                write!(f, "canaries take {canary:.1} ms against {stable:.1} ms")?;
+                write!(f, "take {canary:.1} ms against {stable:.1} ms")?;
             }
         }
         let latest = if span.skipped > 0 { "the latest " } else { "" };

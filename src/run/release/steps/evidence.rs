@@ -1,5 +1,8 @@
 //! Gathering a release's evidence, a look at a time.
 
+mod bake;
+mod endpoints;
+
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
@@ -9,12 +12,17 @@ use super::Steps;
 use super::analysis::StepVariables;
 use super::probe::Prober;
 use super::scrapes::Scrapes;
+use crate::clients::prometheus::Prometheus;
 use crate::model::{EvidenceRow, Instance, Instrument, Job, Placement, Role, Share, host_port};
 use crate::plan::rollout::evidence::{AllocHealth, Comparison, Finding, HealthHistory, Sample};
 use crate::plan::routing::{Catalog, Pool, Routers};
+use crate::run::release::Observation;
+pub(super) use bake::Baking;
+pub(super) use endpoints::Endpoints;
 
 pub(super) struct Evidence<'a> {
     steps: &'a Steps,
+    endpoints: &'a Endpoints<'a>,
     job: &'a Job,
     routed: Vec<String>,
     health: HealthHistory,
@@ -34,9 +42,15 @@ struct Sources<'a> {
 
 impl<'a> Evidence<'a> {
     /// One for a whole release. `routed` has the stable names that are routed by share.
-    pub(super) fn new(steps: &'a Steps, job: &'a Job, routed: &[String]) -> Self {
+    pub(super) fn new(
+        steps: &'a Steps,
+        endpoints: &'a Endpoints<'a>,
+        job: &'a Job,
+        routed: &[String],
+    ) -> Self {
         Self {
             steps,
+            endpoints,
             job,
             routed: routed.to_vec(),
             health: HealthHistory::new(longest_check_interval(job)),
@@ -95,7 +109,7 @@ impl<'a> Evidence<'a> {
     }
 
     fn reads_metrics(&self) -> bool {
-        self.steps.prometheus.is_some() && self.steps.traefik_metrics
+        metrics(self.steps).is_some()
     }
 
     fn pools<'c>(&self, catalog: &'c Catalog) -> Vec<Pool<'c>> {
@@ -105,17 +119,7 @@ impl<'a> Evidence<'a> {
     }
 
     pub(super) fn health(&mut self, placements: &[Placement], catalog: &Catalog) -> Finding {
-        let mut passing = BTreeMap::new();
-        for entry in catalog.values().flatten() {
-            if let Some(owner) = entry.owner() {
-                *passing.entry(owner.alloc).or_insert(true) &= self.job.accepts(entry);
-            }
-        }
-        let expected = |placed: &Placement| {
-            self.job
-                .group(&placed.group)
-                .is_some_and(|group| group.listed(Role::Canary).next().is_some())
-        };
+        let checks = Checks::new(self.job, Role::Canary, catalog.values().flatten());
         let relevant = |placed: &&Placement| {
             (placed.is_live() || placed.failed)
                 && (!placed.canary || placed.version == self.job.version)
@@ -128,10 +132,7 @@ impl<'a> Evidence<'a> {
                 canary: placed.canary,
                 restarts: placed.restarts(),
                 failed: placed.failed,
-                passing: passing
-                    .get(&placed.id)
-                    .copied()
-                    .or((!expected(placed)).then_some(true)),
+                passing: checks.pass(placed),
             });
         self.health
             .look(&Vec::from_iter(allocs), Instant::now())
@@ -139,8 +140,9 @@ impl<'a> Evidence<'a> {
     }
 
     /// Adds what has happened since the last look. With probes, this takes a second.
-    pub(super) async fn compare(&mut self, catalog: &Catalog) -> Finding {
-        let (steps, pools) = (self.steps, Pool::all(catalog));
+    pub(super) async fn compare(&mut self, seen: &Observation) -> Finding {
+        let (steps, endpoints, catalog) = (self.steps, self.endpoints, &seen.catalog);
+        let pools = Pool::all(catalog);
         let look = async |(name, service): (&String, &mut Sources<'_>)| {
             let probes = async {
                 let (prober, comparison) = service.probes.as_mut()?;
@@ -149,14 +151,16 @@ impl<'a> Evidence<'a> {
                     .filter(|pool| pool.name == name)
                     .flat_map(|pool| &pool.canaries)
                     .flat_map(|canaries| canaries.passing());
-                let promoted = catalog
-                    .get(name)
-                    .into_iter()
-                    .flatten()
-                    .filter(|entry| entry.has_role(Role::Stable) && entry.is_passing());
-                let sampled = prober
-                    .sample([&Vec::from_iter(canaries), &Vec::from_iter(promoted)])
-                    .await;
+                let promoted = endpoints.promoted(catalog, name);
+                let roles = [Vec::from_iter(canaries), Vec::from_iter(promoted)];
+                let sampled = match endpoints.of(name, roles, seen).await {
+                    Ok(Some([canaries, promoted])) => prober.sample([&canaries, &promoted]).await,
+                    Ok(None) => {
+                        service.probes = None;
+                        return None;
+                    }
+                    Err(error) => Err(error),
+                };
                 Some(
                     add_and_compare(comparison, sampled.map(|interval| vec![interval]), steps)
                         .about(&format!("probes of {name}")),
@@ -211,13 +215,44 @@ impl<'a> Evidence<'a> {
     }
 }
 
+/// What Consul's checks say of each allocation.
+struct Checks<'a> {
+    job: &'a Job,
+    role: Role,
+    passing: BTreeMap<String, bool>,
+}
+
+impl<'a> Checks<'a> {
+    fn new<'e>(job: &'a Job, role: Role, entries: impl Iterator<Item = &'e Instance>) -> Self {
+        let mut passing = BTreeMap::new();
+        for entry in entries {
+            if let Some(owner) = entry.owner() {
+                *passing.entry(owner.alloc).or_insert(true) &= job.accepts(entry);
+            }
+        }
+        Self { job, role, passing }
+    }
+
+    /// `None` if it has no entry, though its group has one for the role.
+    fn pass(&self, placed: &Placement) -> Option<bool> {
+        let group = self.job.group(&placed.group);
+        let expected = group.is_some_and(|group| group.listed(self.role).next().is_some());
+        let passing = self.passing.get(&placed.id).copied();
+        passing.or((!expected).then_some(true))
+    }
+}
+
+/// Where to read Traefik's metrics, if they are to be compared.
+fn metrics(steps: &Steps) -> Option<&Prometheus> {
+    steps.prometheus.as_ref().filter(|_| steps.traefik_metrics)
+}
+
 fn longest_check_interval(job: &Job) -> Duration {
     let services = job.groups.iter().flat_map(|group| group.perch_services());
     let checks = services.flat_map(|service| &service.checks);
     checks.map(|check| check.interval).max().unwrap_or_default()
 }
 
-/// A source that cannot be read keeps a step from passing, and hides no harm that was seen.
 fn add_and_compare(
     comparison: &mut Comparison,
     intervals: anyhow::Result<Vec<[Sample; 2]>>,
@@ -227,12 +262,14 @@ fn add_and_compare(
         .iter()
         .flatten()
         .for_each(|[canary, stable]| comparison.add(canary, stable));
-    let unseen = intervals
-        .err()
-        .map(|error| Finding::Inconclusive(format!("{error:#}")));
-    match comparison.finding(steps.min_requests) {
-        failed @ Finding::Fail(_) => failed,
-        finding => unseen.unwrap_or(finding),
+    unless_unseen(comparison.finding(steps.min_requests), intervals.err())
+}
+
+/// A source that cannot be read keeps a trial from passing, and hides no harm that was seen.
+fn unless_unseen(finding: Finding, error: Option<anyhow::Error>) -> Finding {
+    match (finding, error) {
+        (finding @ Finding::Fail(_), _) | (finding, None) => finding,
+        (_, Some(error)) => Finding::Inconclusive(format!("{error:#}")),
     }
 }
 

@@ -37,6 +37,10 @@ impl Scrapes {
         }
     }
 
+    pub(super) fn meters(&self) -> &MetricNames {
+        &self.meters
+    }
+
     /// The canaries' and the promoted instances' requests in each new interval between scrapes.
     pub(super) async fn intervals(
         &mut self,

@@ -9,12 +9,12 @@ use tokio::sync::{Notify, watch};
 
 use super::Steps;
 use super::analysis::StepVariables;
-use super::evidence::{self, Evidence};
-use crate::model::{JobRef, Share};
+use super::evidence::{self, Baking, Endpoints, Evidence};
+use crate::model::{EvidenceRow, JobRef, Placement, Share};
 use crate::plan::rollout::evidence::Finding;
 use crate::plan::rollout::{Fault, Findings, Trial};
 use crate::run::release::readers::Watches;
-use crate::run::release::{Notice, Runner};
+use crate::run::release::{Notice, Observation, Runner};
 
 const LOOK: Duration = Duration::from_secs(1);
 /// How often a closed gate is asked again.
@@ -59,7 +59,8 @@ impl Trials {
         let Some((first, steps)) = first.zip(runner.steps.as_ref()) else {
             return std::future::pending().await;
         };
-        let mut evidence = Evidence::new(steps, &first.job, &first.services);
+        let endpoints = Endpoints::new(runner);
+        let mut evidence = Evidence::new(steps, &endpoints, &first.job, &first.services);
         let seen = watches.observation.borrow().last();
         if let Some(warning) = evidence.warning(&seen.catalog, &seen.routers) {
             (runner.tell)(Notice::Warning(warning));
@@ -70,43 +71,48 @@ impl Trials {
                 continue;
             };
             let gates = Gates::new(steps, &trial);
+            let subject = match trial.earlier {
+                Some(_) => Subject::Bake(Baking::new(steps, &endpoints, &trial)),
+                None => {
+                    let seen = watches.observation.borrow().last();
+                    evidence.next_step(trial.share, &seen.catalog, &seen.routers);
+                    Subject::Step(&mut evidence)
+                }
+            };
             // The evidence is watched for as long as a gate stays closed.
             tokio::select! {
                 biased;
                 _ = wanted.changed() => {}
                 never = gates.ask(&runner.job, watches) => match never {},
-                never = self.sample(&mut evidence, &trial, watches, &gates) => match never {},
+                never = self.sample(subject, &trial, watches, &gates) => match never {},
             }
         }
     }
 
     async fn sample(
         &self,
-        evidence: &mut Evidence<'_>,
+        mut subject: Subject<'_, '_>,
         trial: &Trial,
         watches: &Watches,
         gates: &Gates<'_>,
     ) -> Infallible {
-        let seen = watches.observation.borrow().last();
-        evidence.next_step(trial.share, &seen.catalog, &seen.routers);
         loop {
             let next = tokio::time::Instant::now() + LOOK;
             let placements = watches.placements.borrow().last();
             let seen = watches.observation.borrow().last();
-            let catalog = &seen.catalog;
             // Consul's checks can still show harm while Nomad is away. Stale ones show nothing.
             let blind = |fault: &Fault| Finding::Inconclusive(format!("health: {}", fault.message));
             let consul = watches.observation.borrow().fault.as_ref().map(blind);
             let nomad = watches.placements.borrow().fault.as_ref().map(blind);
-            let health = consul.unwrap_or_else(|| evidence.health(&placements, catalog));
+            let health = consul.unwrap_or_else(|| subject.health(&placements, &seen));
             let worst = health
                 .max(nomad.unwrap_or(Finding::Pass))
-                .max(evidence.compare(catalog).await);
+                .max(subject.compare(&placements, &seen).await);
             self.found.replace(Some(Findings {
                 trial: trial.id,
                 at: Instant::now(),
                 worst: worst.max(gates.worst()),
-                rows: evidence.rows(),
+                rows: subject.rows(),
             }));
             self.has_found.notify_one();
             tokio::time::sleep_until(next).await;
@@ -114,7 +120,38 @@ impl Trials {
     }
 }
 
-/// An analysis file's queries and commands. The probes before the first step have none.
+/// What a trial judges.
+enum Subject<'s, 'a> {
+    /// It outlives the trial, since a step at 100% is compared with those before it.
+    Step(&'s mut Evidence<'a>),
+    Bake(Baking<'s>),
+}
+
+impl Subject<'_, '_> {
+    fn health(&mut self, placements: &[Placement], seen: &Observation) -> Finding {
+        match self {
+            Self::Step(step) => step.health(placements, &seen.catalog),
+            Self::Bake(bake) => bake.health(placements, &seen.catalog),
+        }
+    }
+
+    async fn compare(&mut self, placements: &[Placement], seen: &Observation) -> Finding {
+        match self {
+            Self::Step(step) => step.compare(seen).await,
+            Self::Bake(bake) => bake.compare(placements, seen).await,
+        }
+    }
+
+    fn rows(&self) -> Vec<EvidenceRow> {
+        match self {
+            Self::Step(step) => step.rows(),
+            Self::Bake(bake) => bake.rows(),
+        }
+    }
+}
+
+/// An analysis file's queries and commands. The probes before the first step have none, and nor
+/// has a bake.
 struct Gates<'a> {
     steps: &'a Steps,
     trial: &'a Trial,
@@ -123,9 +160,9 @@ struct Gates<'a> {
 
 impl<'a> Gates<'a> {
     fn new(steps: &'a Steps, trial: &'a Trial) -> Self {
-        let count = match trial.share {
-            Share::NONE => 0,
-            _ => steps.analysis.queries.len() + steps.analysis.commands.len(),
+        let count = match trial.share == Share::NONE || trial.earlier.is_some() {
+            true => 0,
+            false => steps.analysis.queries.len() + steps.analysis.commands.len(),
         };
         let unanswered = Finding::Inconclusive("the analysis has not answered".into());
         Self {

@@ -1,0 +1,237 @@
+//! What an instance speaks on its port, by its service's tags and checks.
+
+use std::collections::BTreeMap;
+
+use crate::model::{CheckSpec, Instance, Prefixes, ServiceSpec};
+use crate::plan::routing::Catalog;
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Scheme {
+    Http,
+    Https {
+        server_name: Option<String>,
+        verify: bool,
+    },
+}
+
+/// What one route or check says of the port.
+#[derive(PartialEq)]
+enum Hint {
+    Http,
+    Https {
+        server_name: Option<String>,
+        /// `None` if that is set where perch cannot see it, as it is for Traefik.
+        verify: Option<bool>,
+    },
+    NoHttp,
+}
+
+impl Scheme {
+    /// `service` is the block that `entry` comes from. `None` if it has no HTTP.
+    pub(crate) fn of(
+        entry: &Instance,
+        service: &ServiceSpec,
+        catalog: &Catalog,
+        prefixes: &Prefixes,
+    ) -> Option<Self> {
+        // The job's tags come first, since a canary's entry borrows production's routes. Only
+        // perch's entry, or Nomad's, has the values of variables.
+        let is_source = |other: &&Instance| {
+            other.owner().is_none() && (&other.address, other.port) == (&entry.address, entry.port)
+        };
+        let sources = catalog.values().flatten().filter(is_source);
+        let lists = [&service.tags, &entry.tags].into_iter();
+        let mut lists = lists.chain(sources.map(|source| &source.tags));
+        let routes = lists.find_map(|tags| {
+            let traefiks = prefixes.traefik.iter();
+            let traefiks = traefiks.map(|prefix| traefik(tags, prefix, entry.port));
+            let fabios = prefixes.fabio.iter().map(|prefix| fabio(tags, prefix));
+            let hints: Vec<_> = traefiks.chain(fabios).collect::<Option<_>>()?;
+            Some(Vec::from_iter(hints.into_iter().flatten())).filter(|hints| !hints.is_empty())
+        });
+        let checks = service.checks.iter().filter_map(|own| check(own, service));
+        Self::from_hints(&Vec::from_iter(checks.chain(routes.into_iter().flatten())))
+    }
+
+    /// Plain HTTP is only the default of a route or a check, so any word of HTTPS wins.
+    fn from_hints(hints: &[Hint]) -> Option<Self> {
+        let (names, verifies): (Vec<_>, Vec<_>) = hints
+            .iter()
+            .filter_map(|hint| match hint {
+                Hint::Https {
+                    server_name,
+                    verify,
+                } => Some((server_name, *verify)),
+                Hint::Http | Hint::NoHttp => None,
+            })
+            .unzip();
+        if names.is_empty() {
+            return (hints.is_empty() || hints.contains(&Hint::Http)).then_some(Self::Http);
+        }
+        Some(Self::Https {
+            server_name: names.into_iter().flatten().next().cloned(),
+            verify: verifies.into_iter().flatten().min().unwrap_or(false),
+        })
+    }
+}
+
+fn check(check: &CheckSpec, service: &ServiceSpec) -> Option<Hint> {
+    let is_on_port = check.port_label.is_empty() || check.port_label == service.port_label;
+    let hint = match check.protocol.eq_ignore_ascii_case("https") {
+        true => Hint::Https {
+            server_name: Some(check.tls_server_name.clone()).filter(|name| !name.is_empty()),
+            verify: Some(!check.tls_skip_verify),
+        },
+        false => Hint::Http,
+    };
+    (is_on_port && check.kind.eq_ignore_ascii_case("http")).then_some(hint)
+}
+
+/// `None` if a variable hides the answer.
+fn traefik(tags: &[String], prefix: &str, port: u16) -> Option<Vec<Hint>> {
+    let (mut hints, mut services) = (Vec::new(), BTreeMap::<_, (Option<_>, Option<_>)>::new());
+    for (key, value) in tags.iter().filter_map(|tag| tag.split_once('=')) {
+        let key = key.trim().strip_prefix(prefix).unwrap_or_default();
+        let (key, value) = (key.to_ascii_lowercase(), value.trim());
+        match Vec::from_iter(key.splitn(5, '.'))[..] {
+            ["", "tcp" | "udp", "routers", ..] => hints.push(Hint::NoHttp),
+            ["", "http", "routers", ..] => hints.push(Hint::Http),
+            ["", "http", "services", name, option] => {
+                let (own_port, scheme) = services.entry(name.to_owned()).or_default();
+                match option {
+                    "loadbalancer.server.port" => *own_port = Some(value),
+                    "loadbalancer.server.scheme" => *scheme = Some(value),
+                    _ => {}
+                }
+            }
+            _ => {}
+        }
+    }
+    for (own_port, scheme) in services.into_values() {
+        let Some(scheme) = scheme else {
+            hints.push(Hint::Http);
+            continue;
+        };
+        let is_on_port = own_port.map_or(Ok(port), str::parse).ok()? == port;
+        let hint = match known(scheme)?.eq_ignore_ascii_case("https") {
+            true => Hint::Https {
+                server_name: None,
+                verify: None,
+            },
+            false => Hint::Http,
+        };
+        hints.extend(is_on_port.then_some(hint));
+    }
+    Some(hints)
+}
+
+/// `None` if a variable hides the answer.
+fn fabio(tags: &[String], prefix: &str) -> Option<Vec<Hint>> {
+    let hint = |route: &str| {
+        let mut options = BTreeMap::new();
+        options.extend(
+            route
+                .split_whitespace()
+                .flat_map(|word| word.split_once('=')),
+        );
+        let option = |name| options.get(name).copied();
+        Some(match known(option("proto").unwrap_or("http"))? {
+            "http" => Hint::Http,
+            "https" => Hint::Https {
+                server_name: match option("host") {
+                    None | Some("dst") => None,
+                    Some(host) => Some(known(host)?.to_owned()),
+                },
+                verify: Some(known(option("tlsskipverify").unwrap_or_default())? != "true"),
+            },
+            _ => Hint::NoHttp,
+        })
+    };
+    let routes = tags.iter().flat_map(|tag| tag.trim().strip_prefix(prefix));
+    let leads_here = |route: &&str| !route.contains(" redirect=");
+    routes.filter(leads_here).map(hint).collect()
+}
+
+fn known(value: &str) -> Option<&str> {
+    (!value.contains("${")).then_some(value)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::plan::routing::Routers;
+
+    const ROUTER: &str = "traefik.http.routers.web.rule=Host(`web.example.test`)";
+    const TCP: &str = "traefik.tcp.routers.db.rule=HostSNI(`*`)";
+    const HTTPS: &str = "traefik.http.services.web.loadBalancer.server.Scheme=https";
+
+    fn scheme(jobs: &[&str], entrys: &[&str], checks: &[CheckSpec]) -> Option<Scheme> {
+        let owned = |tags: &[&str]| tags.iter().map(|&tag| tag.to_owned()).collect();
+        let entry = Instance {
+            port: 8443,
+            tags: owned(entrys),
+            ..Instance::default()
+        };
+        let service = ServiceSpec {
+            tags: owned(jobs),
+            checks: checks.into(),
+            ..ServiceSpec::default()
+        };
+        let prefixes = Routers::default().prefixes();
+        Scheme::of(&entry, &service, &Catalog::new(), &prefixes)
+    }
+
+    fn https(server_name: Option<&str>, verify: bool) -> Option<Scheme> {
+        let server_name = server_name.map(str::to_owned);
+        Some(Scheme::Https {
+            server_name,
+            verify,
+        })
+    }
+
+    #[test]
+    fn the_routes_tell_the_scheme() {
+        let port = |port| format!("traefik.http.services.web.loadbalancer.server.port={port}");
+        for (tags, expected) in [
+            (&[][..], Some(Scheme::Http)),
+            (&[ROUTER, TCP], Some(Scheme::Http)),
+            (&[ROUTER, HTTPS], https(None, false)),
+            (&[ROUTER, HTTPS, &port(8443)], https(None, false)),
+            (&[ROUTER, HTTPS, &port(9000)], Some(Scheme::Http)),
+            (&["urlprefix-/ proto=https host=a"], https(Some("a"), true)),
+            (
+                &["urlprefix-/ proto=https tlsskipverify=true"],
+                https(None, false),
+            ),
+            (&["urlprefix-:5432 proto=tcp"], None),
+            (&["traefik.enable=true", TCP], None),
+        ] {
+            assert_eq!(scheme(tags, &[], &[]), expected, "{tags:?}");
+        }
+    }
+
+    #[test]
+    fn an_entrys_tags_count_only_where_the_jobs_have_a_variable() {
+        let borrowed = ["urlprefix-/ proto=https weight=0.1"];
+        assert_eq!(scheme(&["urlprefix-/"], &borrowed, &[]), Some(Scheme::Http));
+        let variable = ["urlprefix-/ proto=${NOMAD_META_proto}"];
+        assert_eq!(scheme(&variable, &borrowed, &[]), https(None, true));
+    }
+
+    #[test]
+    fn an_http_check_on_the_services_port_tells_the_scheme_and_how_to_verify() {
+        let check = |protocol: &str, port_label: &str| {
+            [CheckSpec {
+                kind: "http".into(),
+                protocol: protocol.into(),
+                port_label: port_label.into(),
+                tls_server_name: "a".into(),
+                ..CheckSpec::default()
+            }]
+        };
+        assert_eq!(scheme(&[TCP], &[], &check("", "")), Some(Scheme::Http));
+        assert_eq!(scheme(&[TCP], &[], &check("", "admin")), None);
+        let verified = https(Some("a"), true);
+        assert_eq!(scheme(&[HTTPS], &[], &check("https", "")), verified);
+    }
+}

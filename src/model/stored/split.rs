@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Header, JobRef, Meta, Share};
+use crate::model::{Header, Instance, JobRef, Meta, Share};
 
 const FORMAT: u64 = 1;
 
@@ -19,9 +19,13 @@ pub(crate) struct Candidacy {
     pub(crate) preview: Option<Header>,
     /// The ports and schemes that the job's Traefik tags give this instance, as `key=value` words.
     pub(crate) servers: String,
+    /// The group's count, if the deployment has a canary for each of those instances.
+    pub(crate) swaps: Option<usize>,
 }
 
 impl Candidacy {
+    pub(crate) const SWAPS_KEY: &str = "perch-swaps";
+
     pub(crate) fn from_meta(meta: &Meta) -> Option<Self> {
         Some(Self {
             deployment: meta.get("perch-deployment")?.clone(),
@@ -31,6 +35,9 @@ impl Candidacy {
                 .get("perch-preview")
                 .and_then(|header| header.parse().ok()),
             servers: meta.get("perch-servers").cloned().unwrap_or_default(),
+            swaps: meta
+                .get(Self::SWAPS_KEY)
+                .and_then(|count| count.parse().ok()),
         })
     }
 
@@ -39,15 +46,34 @@ impl Candidacy {
             .preview
             .as_ref()
             .map(|Header { name, value }| format!("{name}: {value}"));
+        let swaps = self.swaps.map(|count| count.to_string());
         let pairs = [
             ("perch-deployment", self.deployment.clone()),
             ("perch-stable-name", self.stable_name.clone()),
             ("perch-share", self.share.to_string()),
             ("perch-preview", preview.unwrap_or_default()),
             ("perch-servers", self.servers.clone()),
+            (Self::SWAPS_KEY, swaps.unwrap_or_default()),
         ];
         let set = pairs.into_iter().filter(|(_, value)| !value.is_empty());
         set.map(|(key, value)| (key.to_owned(), value)).collect()
+    }
+
+    /// Whether its deployment's `canaries` keep all requests past their promotion. That ends for all
+    /// when it ends for one, or the last would be left with the whole load.
+    pub(crate) fn is_swapping<'a>(
+        &self,
+        canaries: impl IntoIterator<Item = &'a Instance>,
+        stored: &StoredSplit,
+    ) -> bool {
+        let others = canaries.into_iter().filter_map(Instance::candidacy);
+        let fellows = others.filter(|other| {
+            other.swaps.is_some()
+                && other.deployment == self.deployment
+                && other.stable_name == self.stable_name
+        });
+        self.swaps.is_some_and(|count| fellows.count() >= count)
+            && stored.share_of(self) == Ok(Share::ALL)
     }
 }
 

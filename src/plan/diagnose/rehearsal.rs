@@ -66,6 +66,7 @@ pub(super) fn rehearse(
             }
             Question::Catalog => Answer::Catalog(names.clone()),
             Question::Split(_) => Answer::Split(StoredSplit::Absent),
+            Question::Deployments(..) => Answer::Deployments(Vec::new()),
             Question::Peers(name) => {
                 // Of what is there now, only strangers stay: the job's own instances are replaced.
                 let strangers = live

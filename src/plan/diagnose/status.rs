@@ -129,8 +129,10 @@ pub(crate) fn status(
     let mut services = Vec::new();
     if let Some(consul) = consul {
         let own = |pool: &Pool| entries.iter().any(|(entry, _)| entry.name == pool.name);
-        let pools = Pool::all(&consul.catalog).into_iter().filter(own);
-        services.extend(pools.map(|pool| service(&pool, consul, &mut warnings)));
+        for mut pool in Pool::all(&consul.catalog).into_iter().filter(own) {
+            pool.heed(&consul.split);
+            services.push(service(&pool, consul, &mut warnings));
+        }
     }
     JobStatus {
         job: job.id.clone(),

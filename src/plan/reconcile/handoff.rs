@@ -45,8 +45,9 @@ impl Pass<'_> {
 
         let name = &entry.instance.name;
         let relieved = Mark::Relieved(name.clone());
+        let is_needed = self.awaits_routes(alloc, entry, promotion);
         match self.peers(name) {
-            Fact::Known(peers) if have_taken_over(promotion, peers, entry) => {
+            Fact::Known(peers) if !is_needed && have_taken_over(promotion, peers, entry) => {
                 let release = self.mark(alloc, relieved, self.now) + OVERLAP;
                 self.keep_until(entry, release.min(limit), HOLDING, Reason::HandedOff);
             }

@@ -14,6 +14,7 @@ mod plan;
 mod registration;
 mod share;
 mod source;
+mod swap;
 #[cfg(test)]
 pub(crate) mod tests;
 mod view;

@@ -91,13 +91,14 @@ impl Pass<'_> {
             return Ok(Fact::Unknown);
         };
         let mut tags = tags;
-        if let Some(candidacy) = self.candidacy(subject)? {
-            let Fact::Known(with_share) =
-                self.tags_with_share(subject, name, &candidacy, tags, &checks)
-            else {
+        if let Some(mut candidacy) = self.candidacy(subject)? {
+            let (Fact::Known(swaps), Fact::Known(with_share)) = (
+                self.swaps(subject, name),
+                self.tags_with_share(subject, name, &candidacy, tags, &checks),
+            ) else {
                 return Ok(Fact::Unknown);
             };
-            tags = with_share;
+            (tags, candidacy.swaps) = (with_share, swaps);
             meta.extend(candidacy.to_meta());
             let mut urls = checks.iter().filter_map(|check| check.probe.plain_url());
             let url = urls.find(|url| url.len() <= MAX_META_VALUE);
@@ -243,6 +244,7 @@ impl Pass<'_> {
             share: settings.share,
             preview: settings.preview_header.clone(),
             servers,
+            swaps: None,
         }))
     }
 

@@ -33,7 +33,7 @@ pub(crate) enum Question {
     SourceChecks(AllocRef),
     /// The allocation, read once more to settle a doubt about the service in this slot.
     Reread(AllocRef, String),
-    /// The job's deployments, read after this allocation was told to stop.
+    /// The job's deployments, read after this allocation was told to stop or this deployment began.
     Deployments(JobRef, String),
     /// Every instance of a name in Consul's catalog, kept current.
     Peers(String),

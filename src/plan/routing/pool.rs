@@ -33,6 +33,8 @@ pub(crate) struct Canaries<'a> {
     pub(crate) instances: Vec<&'a Instance>,
     /// They have come to the stable name. The grace period keeps their own, and no share.
     pub(crate) promoted: bool,
+    /// They keep their share all the same. See [`Pool::heed`].
+    swapping: bool,
 }
 
 impl<'a> Pool<'a> {
@@ -50,6 +52,13 @@ impl<'a> Pool<'a> {
             Some(pool)
         };
         catalog.keys().filter_map(pool).collect()
+    }
+
+    /// Lets promoted canaries keep their share if `stored` makes theirs a swap.
+    pub(crate) fn heed(&mut self, stored: &StoredSplit) {
+        if let Some(own) = &mut self.canaries {
+            own.swapping = own.candidacy.is_swapping(own.instances.clone(), stored);
+        }
     }
 
     /// The instances under `name` that the owner of a canary is to replace.
@@ -189,6 +198,7 @@ impl<'a> Pool<'a> {
             promoted: fellows
                 .clone()
                 .any(|(_, own, _)| self.has_promoted(&own.alloc)),
+            swapping: false,
             instances: fellows.map(|(instance, ..)| *instance).collect(),
         });
     }
@@ -222,7 +232,7 @@ impl<'a> Canaries<'a> {
         self.instances
             .iter()
             .copied()
-            .filter(|canary| canary.is_passing() && !self.promoted)
+            .filter(|canary| canary.is_passing() && (!self.promoted || self.swapping))
     }
 }
 

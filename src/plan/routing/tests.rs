@@ -231,6 +231,45 @@ fn an_overlay_ends_when_productions_tags_change_before_the_canarys_entry_does() 
 }
 
 #[test]
+fn promoted_canaries_keep_their_share_only_at_100_with_one_for_every_instance() {
+    for (share, swaps, kept) in [
+        ("100", "1", true),
+        ("100", "", false),
+        ("100", "2", false),
+        ("99", "1", false),
+    ] {
+        let mut scene = Scene::new();
+        scene.place(1, 0, Role::Stable, &[RULE]);
+        scene.canary(&[], &[RULE]);
+        let meta = &mut scene.catalog.get_mut("web-canary").unwrap()[0].meta;
+        meta.insert("perch-share".into(), share.into());
+        meta.insert(Candidacy::SWAPS_KEY.into(), swaps.into());
+        scene.catalog.get_mut("web").unwrap().pop();
+        scene.place(9, 10, Role::Stable, &[RULE]);
+        let is_kept = |scene: &mut Scene| {
+            let file = scene.after(0);
+            let child = &file["services"]["web"]["weighted"]["services"][0]["name"];
+            let overlay = &file["routers"]["web-stable_share_web"];
+            [child != "web@consulcatalog", overlay.is_object()]
+        };
+        assert_eq!(is_kept(&mut scene), [kept; 2], "{share} {swaps}");
+        scene.remove(1);
+        assert_eq!(is_kept(&mut scene), [kept; 2], "{share} {swaps}");
+
+        let newer = scene.place(11, 11, Role::Canary, &[MARK]);
+        let meta = [
+            ("deployment", "e"),
+            ("stable-name", "web-stable"),
+            ("share", "0"),
+        ];
+        newer
+            .meta
+            .extend(meta.map(|(key, value)| (format!("perch-{key}"), value.into())));
+        assert_eq!(is_kept(&mut scene), [false; 2], "{share} {swaps}");
+    }
+}
+
+#[test]
 fn an_overlay_leaves_to_its_neighbours_what_they_would_have_won() {
     let neighbour = |name: &str, options: &[&str]| {
         let tag = |option: &&str| format!("traefik.http.routers.{name}.{option}");

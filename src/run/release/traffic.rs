@@ -48,17 +48,22 @@ impl Observation {
 
     /// The names whose canaries get requests under `stored`, or may for all that can be told.
     fn still_split(&self, stored: &StoredSplit) -> Vec<String> {
-        let mut pools = Pool::all(&self.catalog);
+        let mut pools = self.pools_under(stored);
         pools.retain(|pool| self.routers.share(pool, stored, &self.witness) != Some(Share::NONE));
         pools.iter().map(|pool| pool.name.to_owned()).collect()
     }
 
     /// Fails, saying what is seen instead, unless the load balancers run `stored`.
     fn confirm(&self, stored: &StoredSplit) -> Result<(), String> {
-        let pools = Pool::all(&self.catalog);
-        pools
+        self.pools_under(stored)
             .iter()
             .try_for_each(|pool| self.routers.confirm(pool, stored, &self.witness))
+    }
+
+    fn pools_under(&self, stored: &StoredSplit) -> Vec<Pool<'_>> {
+        let mut pools = Pool::all(&self.catalog);
+        pools.iter_mut().for_each(|pool| pool.heed(stored));
+        pools
     }
 }
 

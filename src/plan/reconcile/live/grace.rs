@@ -1,7 +1,8 @@
-//! The canary entry of a promoted instance. It keeps its name for a while, but not its share.
+//! The canary entry of a promoted instance. It keeps its name for a while, and its share only in a
+//! swap.
 
 use super::{carried, retire_old_probes};
-use crate::model::{Health, Registration, template};
+use crate::model::{Candidacy, Health, Registration, template};
 use crate::plan::reconcile::handoff::OVERLAP;
 use crate::plan::reconcile::pass::Pass;
 use crate::plan::reconcile::registration::Subject;
@@ -17,12 +18,25 @@ impl Pass<'_> {
         stable: Option<&Registration>,
     ) {
         let (alloc, slot) = (subject.vars.alloc, || subject.owner.slot.clone());
-        let end = self.mark(alloc, Mark::Promoted(slot()), self.now) + subject.settings.grace;
+        let promoted = self.mark(alloc, Mark::Promoted(slot()), self.now);
+        let drained = promoted + subject.vars.service.shutdown_delay;
+        match (self.now < drained).then(|| self.is_swapping(entry)) {
+            Some(Fact::Known(true)) => {
+                let why = "kept at 100% until the old instances have left the load balancers";
+                return self.keep(entry, why, drained);
+            }
+            Some(Fact::Unknown) => return self.wake_at(drained),
+            _ => {}
+        }
+
+        let end = promoted + subject.settings.grace;
         let why = "kept for perch_grace after promotion";
         self.keep_until(entry, end, why, Reason::GraceOver);
 
         let tags = self.without_share(subject, entry);
-        let Some(stable) = stable.filter(|_| self.now < end && tags != entry.instance.tags) else {
+        let has_share =
+            tags != entry.instance.tags || entry.instance.meta.contains_key(Candidacy::SWAPS_KEY);
+        let Some(stable) = stable.filter(|_| self.now < end && has_share) else {
             return;
         };
         if !self.has_arrived(subject, stable, entry.instance.health()) {
@@ -74,6 +88,7 @@ impl Pass<'_> {
             meta: instance.meta.clone(),
             ..stable.clone()
         };
+        wanted.meta.remove(Candidacy::SWAPS_KEY);
         for key in [Registration::CHECKS_KEY, Registration::UNPROBED_KEY] {
             wanted.meta.remove(key);
             let value = stable.meta.get(key).cloned();

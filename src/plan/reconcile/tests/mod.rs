@@ -6,4 +6,5 @@ mod handoff;
 mod promotion;
 mod simulation;
 mod static_on_failure;
+mod swaps;
 pub(crate) mod world;

@@ -39,6 +39,13 @@ pub(crate) struct Inputs<'a> {
     pub(crate) now: Instant,
 }
 
+impl<'a> Inputs<'a> {
+    fn split(&self, canaries: &Canaries) -> &'a StoredSplit {
+        let stored = self.splits.get(&StoredSplit::key(&canaries.job));
+        stored.unwrap_or(&StoredSplit::Absent)
+    }
+}
+
 pub(crate) struct Rendered {
     pub(crate) document: Document,
     /// A Consul name, and what could not be done for it.
@@ -51,7 +58,12 @@ pub(crate) struct Rendered {
 }
 
 pub(crate) fn render(inputs: Inputs, dialect: &Dialect) -> Rendered {
-    let pools = Pool::all(inputs.catalog);
+    let mut pools = Pool::all(inputs.catalog);
+    for pool in &mut pools {
+        if let Some(canaries) = &pool.canaries {
+            pool.heed(inputs.split(canaries));
+        }
+    }
     let neighbours = LazyCell::new(|| Neighbours::new(inputs.names, &dialect.traefik));
     let fronts = pools.iter().flat_map(Pool::fronts);
     let taken: BTreeSet<_> = fronts
@@ -155,8 +167,7 @@ impl<'a> Offer<'a> {
         warnings: &mut Vec<String>,
     ) -> Option<Self> {
         let canaries = pool.canaries.as_ref()?;
-        let stored = inputs.splits.get(&StoredSplit::key(&canaries.job));
-        let stored = stored.unwrap_or(&StoredSplit::Absent);
+        let stored = inputs.split(canaries);
         let share = stored.share_of(&canaries.candidacy).unwrap_or_else(|why| {
             warnings.push(why.to_owned());
             let before = services.iter().flat_map(|service| {

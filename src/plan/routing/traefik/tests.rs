@@ -46,6 +46,7 @@ fn catalog(tags: &[&str], share: &str) -> Catalog {
         share: share.parse().unwrap(),
         preview: Some("X-Try: \"a`".parse().unwrap()),
         servers: String::new(),
+        swaps: None,
     };
     canary.meta.extend(candidacy.to_meta());
     Catalog::from([

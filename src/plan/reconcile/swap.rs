@@ -1,0 +1,77 @@
+//! Swaps: deployments with a canary for every instance, promoted at a share of 100%.
+//!
+//! Such canaries keep their share through the promotion. Load balancers go on listing the old
+//! instances for a while, and would otherwise send them requests again.
+
+use super::pass::Pass;
+use super::registration::Subject;
+use super::{Answer, Entry, Fact, Question};
+use crate::model::{Allocation, GroupProgress, Instance, Provider, ServiceName};
+
+impl Pass<'_> {
+    /// See `Candidacy::swaps`. It is in the entry from the start, whatever the share, so that no
+    /// promotion can overtake it.
+    pub(super) fn swaps(&mut self, subject: &Subject, name: &ServiceName) -> Fact<Option<usize>> {
+        let alloc = subject.vars.alloc;
+        let question = Question::Deployments(alloc.job.clone(), alloc.deployment.clone());
+        let Fact::Known(Answer::Deployments(deployments)) = self.ask(question) else {
+            // Taking traffic off must not wait for Nomad.
+            return match self.local.get(subject.owner.entry_id(name).as_str()) {
+                Some(present) => Fact::Known(present.candidacy().and_then(|own| own.swaps)),
+                None => Fact::Unknown,
+            };
+        };
+        let own = deployments.iter().find(|own| own.id == alloc.deployment);
+        Fact::Known(own.and_then(|own| swapped(own.groups.get(&alloc.group)?)))
+    }
+
+    /// Whether the canary `entry` of a promoted instance is in a swap that nothing has ended.
+    pub(super) fn is_swapping(&mut self, Entry { instance, owner }: &Entry) -> Fact<bool> {
+        let Some(candidacy) = instance.candidacy().filter(|own| own.swaps.is_some()) else {
+            return Fact::Known(false);
+        };
+        let split = self.ask(Question::Split(owner.job.clone()));
+        let (Fact::Known(Answer::Split(split)), Fact::Known(canaries)) =
+            (split, self.peers(&instance.name))
+        else {
+            return Fact::Unknown;
+        };
+        let mut others = canaries.iter().filter_map(Instance::owner);
+        let superseded =
+            others.any(|other| other.is_peer_of(owner) && other.version > owner.version);
+        Fact::Known(!superseded && candidacy.is_swapping(canaries, split))
+    }
+
+    /// Whether Nomad has yet to give its own entries of the canaries that replace all of a group
+    /// their routes. Until then `old` is all that tells `perch traefik` what those are.
+    pub(super) fn awaits_routes(
+        &mut self,
+        alloc: &Allocation,
+        old: &Entry,
+        promotion: &GroupProgress,
+    ) -> bool {
+        let routers = &self.config.routers;
+        let is_routed = alloc.services.iter().any(|spec| {
+            spec.slot() == old.owner.slot
+                && spec.provider == Provider::Consul
+                && !routers.asks_for_nothing(&spec.tags)
+        });
+        if !is_routed || swapped(promotion).is_none() {
+            return false;
+        }
+        let Fact::Known(sources) = self.peers(&old.owner.service) else {
+            return true;
+        };
+        sources.iter().any(|source| {
+            let mut promoted = promotion.placed_canaries.iter();
+            !source.is_perchs()
+                && promoted.any(|alloc| source.id.contains(alloc))
+                && routers.asks_for_nothing(&source.tags)
+        })
+    }
+}
+
+/// The group's count, if it has at least that many canaries.
+fn swapped(group: &GroupProgress) -> Option<usize> {
+    Some(group.desired_total).filter(|count| (1..=group.desired_canaries).contains(count))
+}

@@ -11,7 +11,7 @@ use serde_json::json;
 use super::jobfile::VariableArgs;
 use super::options::{Format, PrefixArgs};
 use super::output::{Report, say, say_exactly, warn};
-use crate::model::{Ending, counted};
+use crate::model::{Ending, Ladder, counted};
 use crate::plan::adopt::{Proposal, Request, adopt};
 use crate::run::jobfile::TextFile;
 
@@ -32,6 +32,10 @@ pub(super) struct Args {
     #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
     service: Vec<String>,
 
+    /// Also set perch_steps to these percentages, and turn auto_promote off
+    #[arg(long, value_name = "5,25,50")]
+    steps: Option<Ladder>,
+
     #[command(flatten)]
     variables: VariableArgs,
     #[command(flatten)]
@@ -50,6 +54,7 @@ impl Args {
         let file = TextFile::read(&self.file)?;
         let request = Request {
             services: self.service.clone(),
+            steps: self.steps.clone(),
             variables: self.variables.inputs().merge(&file.plain())?,
             routers: self.routers.routers(),
         };

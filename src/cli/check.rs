@@ -12,7 +12,7 @@ use crate::model::{Ending, counted};
 use crate::plan::diagnose::{Intent, ServedBy};
 use crate::run::release::{self, Notice};
 
-/// Show what perch would register for a job, and what in it would drop traffic
+/// Show what perch would register for a job, its release plan, and what would drop traffic
 ///
 /// Changes nothing. Exits with 1 if it finds an error.
 #[derive(clap::Args)]
@@ -85,6 +85,9 @@ impl Args {
             text += "while there are canaries\n";
             text += &table(["SERVICE", "ROUTE", "SERVED BY"], routes);
         }
+        if let Some(policy) = &review.policy {
+            writeln!(text, "release: {policy}")?;
+        }
         review
             .warnings
             .iter()
@@ -107,6 +110,9 @@ impl Args {
 
         let mut fields = json!(review);
         (fields["job"], fields["namespace"]) = (json!(job.id), json!(job.namespace));
+        if let Some(policy) = &review.policy {
+            fields["policy"]["text"] = json!(policy.to_string());
+        }
         if let Some(first) = review.errors.first() {
             fields["reason"] = json!(first);
         }

@@ -230,6 +230,24 @@ fn adopted_jobs_pass_perch_and_nomad_and_need_nothing_more() {
             "{warnings}"
         );
     }
+
+    let eager = BRIDGE.replace("auto_revert ", "auto_promote");
+    stage.sandbox.write("stepped.hcl", eager);
+    let adopt = |steps| {
+        adopt(
+            &stage.sandbox,
+            &["stepped.hcl", "--write", "--steps", steps],
+        )
+    };
+    adopt("50,5").exits(2).warns("must be above 0 and rise");
+    adopt("5:10m,25")
+        .exits(0)
+        .prints("+    auto_promote = false");
+    nomad(&["fmt", "-check", "stepped.hcl"]).exits(0);
+    stage
+        .run(&["check", "stepped.hcl"])
+        .exits(0)
+        .prints("release: 5% for 10m, 25% for 5m, promotion");
 }
 
 #[test]

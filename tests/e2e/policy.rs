@@ -1,1 +1,63 @@
-//! A job's release policy.
+//! What `perch check` says of a job's release policy.
+
+use harness::job::Job;
+use serde_json::json;
+
+use crate::stage::Stage;
+
+#[test]
+fn check_shows_the_plan_and_names_each_fault_once() {
+    let stage = Stage::shared("planned");
+    let check =
+        |job: &Job, args: &[&str]| stage.run(&[&["check", &stage.file(job)], args].concat());
+    let bare = stage.job().meta("perch_steps", "5:10m,25");
+    check(&bare, &[])
+        .exits(0)
+        .prints("release: 5% for 10m, 25% for 5m, promotion\n")
+        .prints("only health checks would judge")
+        .prints("no perch controller serves namespace default");
+
+    let job = bare.meta("perch_probe", "/").meta("perch_bake", "10m");
+    let plan = "probes of /, then 5% for 10m, 25% for 5m, promotion, bake for 10m";
+    check(&job, &[]).exits(0).prints(plan);
+    let review = check(&job, &["--json"]).result("passed");
+    assert_eq!(
+        review["policy"],
+        json!({
+            "probe": "/",
+            "steps": [{ "share": 5, "seconds": 600 }, { "share": 25, "seconds": 300 }],
+            "bake_seconds": 600,
+            "analysis": null,
+            "text": plan,
+        })
+    );
+    assert_eq!(review["warnings"].as_array().unwrap().len(), 1, "{review}");
+
+    let other = job.clone().add_group("other", "planned-other");
+    for (job, cause) in [
+        (
+            job.clone().update("AutoPromote", true),
+            "auto_promote = false",
+        ),
+        (job.clone().canaries(0), "no group has canaries"),
+        (
+            job.clone().meta("perch_steps", "50,5"),
+            "must be above 0 and rise",
+        ),
+        (other.meta("perch_bake", "1m"), "another service of the job"),
+        (job.clone().provider("consul"), "canary_tags"),
+    ] {
+        let review = check(&job, &["--json"]).exits(1).result("failed");
+        let errors = review["errors"].as_array().unwrap();
+        assert!(
+            errors.len() == 1 && errors[0].to_string().contains(cause),
+            "{review}"
+        );
+    }
+    check(&stage.job().meta("perch_probe", "/"), &[])
+        .exits(0)
+        .prints("has perch_probe and no perch_steps");
+    check(&job.service(|service| service["Tags"] = json!([])), &[])
+        .exits(0)
+        .prints("no route in the job's tags is split by share");
+}

@@ -3,16 +3,17 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 
 use super::Request;
 use super::node::Node;
 use super::obstacles;
 use super::services::{ServiceBlock, choose};
 use super::value::Value;
-use crate::model::{Instances, Provider, ServiceName, Settings};
+use crate::model::{Instances, Ladder, Provider, ServiceName, Settings};
 
 const DELAY: Duration = Duration::from_secs(10);
+const STEPS: &str = "perch_steps";
 
 /// One setting that `node` must get.
 pub(super) struct Need<'a> {
@@ -27,6 +28,7 @@ pub(super) struct Need<'a> {
 
 pub(super) enum Wanted {
     Text(String),
+    Off,
     Count(u64),
     Time(Duration),
     List(Vec<String>),
@@ -51,17 +53,62 @@ impl<'a> Needs<'a> {
                 found.services.push(service.name.clone());
                 found.canary_tags(service, request);
                 found
-                    .settings(service, &services)
+                    .settings(service, &services, request)
                     .with_context(|| format!("service {:?}", service.name))?;
                 if !obstacles::is_batch(job) {
                     found.delay(service);
                 }
             }
             if !own.is_empty() {
-                found.canary(job, group);
+                found.canary(job, group, request);
             }
         }
+        if let Some(ladder) = &request.steps {
+            found.steps(job, &services, &chosen, ladder)?;
+        }
         Ok(found)
+    }
+
+    /// A job has one policy, so the steps go where it has some already, or else on one service.
+    fn steps(
+        &mut self,
+        job: &'a Node<'a>,
+        all: &[ServiceBlock<'a>],
+        chosen: &[&ServiceBlock<'a>],
+        ladder: &Ladder,
+    ) -> anyhow::Result<()> {
+        let has_canary =
+            |group| obstacles::update(job, group, "canary").is_some_and(|n| !n.is_zero());
+        ensure!(
+            job.all("group").any(has_canary) || self.needs.iter().any(|need| need.key == "canary"),
+            "--steps needs a canary, and {}",
+            self.warnings
+                .last()
+                .map_or("no group has one", String::as_str)
+        );
+        let opted_in = all.iter().filter(|own| Settings::opted_in(&own.meta));
+        let mut holders = Vec::from_iter(opted_in.chain(chosen.iter().copied()));
+        holders.retain(|service| service.setting(STEPS).is_some());
+        if holders.is_empty() {
+            holders.extend(chosen.first());
+        }
+        for service in all
+            .iter()
+            .filter(|own| holders.iter().any(|held| std::ptr::eq(*held, *own)))
+        {
+            let key = service.setting(STEPS).map_or(STEPS, String::as_str);
+            let present = service.meta.get(key).and_then(|text| text.parse().ok());
+            if present.as_ref() != Some(ladder) {
+                self.of_service(service, Some("meta"), key, Wanted::Text(ladder.to_string()));
+            }
+        }
+        for node in [job].into_iter().chain(job.all("group")) {
+            let set = node.child("update").and_then(|own| own.get("auto_promote"));
+            if set.is_some_and(|set| set.is("true") || set.is_unseen()) {
+                self.of_block(node, Some("update"), "auto_promote", Wanted::Off);
+            }
+        }
+        Ok(())
     }
 
     fn canary_tags(&mut self, service: &ServiceBlock<'a>, request: &Request) {
@@ -90,7 +137,12 @@ impl<'a> Needs<'a> {
         }
     }
 
-    fn settings(&mut self, service: &ServiceBlock<'a>, all: &[ServiceBlock]) -> anyhow::Result<()> {
+    fn settings(
+        &mut self,
+        service: &ServiceBlock<'a>,
+        all: &[ServiceBlock],
+        request: &Request,
+    ) -> anyhow::Result<()> {
         if service.node.get("meta").is_some() {
             self.warnings.push(format!(
                 "service {:?}: in HCL2, Nomad takes a service's meta only as a block; write \
@@ -100,6 +152,9 @@ impl<'a> Needs<'a> {
         }
         let mut seen = service.meta.clone();
         seen.retain(|_, value| !value.contains("${"));
+        if let Some(replaced) = request.steps.as_ref().and(service.setting(STEPS)) {
+            seen.remove(replaced);
+        }
         let settings = Settings::parse(&seen, |text| Ok(text.to_owned()))?;
         if !Settings::opted_in(&service.meta) {
             let key = service.setting("perch").map_or("perch", String::as_str);
@@ -137,7 +192,7 @@ impl<'a> Needs<'a> {
         }
     }
 
-    fn canary(&mut self, job: &'a Node<'a>, group: &'a Node<'a>) {
+    fn canary(&mut self, job: &'a Node<'a>, group: &'a Node<'a>, request: &Request) {
         let subject = format!("group {:?}", group.label);
         match obstacles::update(job, group, "canary") {
             Some(count) if count.is_unseen() => {
@@ -160,7 +215,7 @@ impl<'a> Needs<'a> {
 
         let promotes =
             |group| obstacles::update(job, group, "auto_promote").is_some_and(|set| set.is("true"));
-        if !promotes(group) && job.all("group").any(promotes) {
+        if request.steps.is_none() && !promotes(group) && job.all("group").any(promotes) {
             self.warnings.push(format!(
                 "{subject} has no auto_promote, so a deployment in which it has a canary no \
                  longer promotes any group by itself"

@@ -6,21 +6,25 @@ use serde::Serialize;
 
 use super::hazards::{self, stable_name};
 use super::phase::{self, Findings, RouteRow, Wish};
+use super::policy::Outline;
 use super::rehearsal::{self, Entry, Rehearsal, rehearse};
 use crate::model::{
-    Group, Instances, Job, JobRef, Keeper, Prefixes, Presence, Provider, Role, Scope, ServiceSpec,
-    Settings,
+    Controller, Group, Instances, Job, JobRef, Keeper, Policy, Prefixes, Presence, Provider, Role,
+    Scope, ServiceSpec, Settings,
 };
 use crate::plan::reconcile::Config;
 use crate::plan::routing::traefik::Flaw;
 use crate::plan::routing::{Catalog, CatalogTags, Pool, Routers, Witness};
 
+#[derive(Default)]
 pub(crate) struct Surroundings {
     /// The versions of the job that have live allocations.
     pub(crate) running: Vec<Job>,
     /// `None` when Consul was not asked.
     pub(crate) agents: Option<Vec<Presence>>,
     pub(crate) keepers: Vec<Keeper>,
+    /// Read only for a job with `perch_steps`.
+    pub(crate) controllers: Vec<Controller>,
     pub(crate) names: CatalogTags,
     /// What is under the names that the job's canaries would have.
     pub(crate) canary_names: Catalog,
@@ -41,6 +45,8 @@ pub(crate) struct Review {
     pub(crate) entries: Vec<Entry>,
     /// Who would serve each route while there are canaries.
     pub(crate) canary_phase: Vec<RouteRow>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) policy: Option<Outline>,
     pub(crate) errors: BTreeSet<String>,
     pub(crate) warnings: BTreeSet<String>,
 }
@@ -90,9 +96,10 @@ pub(crate) fn review(
         names: around.names.clone(),
         keepers: around.keepers.clone(),
         canaries: BTreeSet::from([rehearsal::CANARY.to_owned()]),
-        traefik: None,
+        traefik: Default::default(),
     };
 
+    let steps = intent.steps || Policy::is_in(job);
     let rehearse = |group| {
         rehearse(
             reference,
@@ -117,13 +124,14 @@ pub(crate) fn review(
             let changes = before.flat_map(|old| changes(old, group, service, &routers, &witness));
             let (refusals, warnings) = (own(&rehearsal.refusals), own(&rehearsal.warnings));
             let mut found =
-                review.read_routes(group, service, &mut rehearsal, &routers, &witness, intent);
+                review.read_routes(group, service, &mut rehearsal, &routers, &witness, steps);
             found.errors.extend(refusals.into_iter().chain(changes));
             found.warnings.extend(warnings);
             review.add(&service.name, found);
         }
         review.entries.extend(rehearsal.entries);
     }
+    review.consider_policy(&reference.namespace, job, around, intent);
     review
 }
 
@@ -168,7 +176,7 @@ impl Review {
         rehearsal: &mut Rehearsal,
         routers: &Routers,
         witness: &Witness,
-        intent: Intent,
+        steps: bool,
     ) -> Findings {
         let is_own =
             |entry: &&mut Entry| entry.slot == service.slot() && entry.role == Role::Stable;
@@ -195,7 +203,7 @@ impl Review {
         let canaries = pool.canaries.as_ref();
         let wish = Wish {
             share: canaries.map(|own| own.candidacy.share).unwrap_or_default(),
-            steps: intent.steps,
+            steps,
             mixing: Settings::instances_in(&service.meta) == Instances::All,
         };
         phase::findings(&reading, wish)

@@ -4,6 +4,7 @@ mod check;
 mod hazards;
 mod link;
 mod phase;
+mod policy;
 mod rehearsal;
 mod status;
 

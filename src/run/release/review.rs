@@ -4,7 +4,7 @@ use super::submit::validation;
 use super::{Tell, Traffic, first_contact};
 use crate::clients::http::Index;
 use crate::clients::nomad::{JobBody, Nomad};
-use crate::model::{Job, JobRef};
+use crate::model::{Job, JobRef, Policy};
 use crate::plan::diagnose::{self, Intent, Review, Surroundings};
 
 /// Asks Consul only about a job that uses perch.
@@ -43,6 +43,10 @@ pub(crate) async fn review(
             running,
             agents,
             keepers,
+            controllers: match Policy::is_in(job) {
+                true => consul.controllers().await?,
+                false => Vec::new(),
+            },
             names,
             canary_names: consul.catalog(diagnose::canary_names(job)).await?,
             prefixes: traffic.prefixes.clone(),

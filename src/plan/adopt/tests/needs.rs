@@ -303,3 +303,52 @@ fn bad_input_is_refused_with_its_cause() {
         );
     }
 }
+
+#[test]
+fn steps_go_where_the_job_has_some_and_turn_auto_promote_off() {
+    let request = Request {
+        steps: Some("5:90s, 25%".parse().unwrap()),
+        ..Request::default()
+    };
+    let changes = |text: &str| {
+        let adoption = adopt(text, &request).unwrap();
+        assert_eq!(adopt(&adoption.text, &request).unwrap().text, adoption.text);
+        let (made, left) = (adoption.proposal.changes, adoption.manual);
+        let made = made
+            .iter()
+            .map(|own| format!("{} {}", own.subject, own.text));
+        let left = left.iter().map(|own| format!("by hand: {}", own.text));
+        Vec::from_iter(made.chain(left)).join("; ").replace('"', "")
+    };
+    let with = |name, steps: &str| {
+        let meta = format!("meta {{\nperch = true\nPERCH_Steps = {steps}\n}}");
+        service(name, &format!("{ROUTE}\n{APART}\n{meta}"))
+    };
+    let promoting = |value: &str| format!("update {{\ncanary = 1\nauto_promote = {value}\n}}\n");
+    let right = with("web", "\"5:1m30s,25\"");
+    for (top, services, expected) in [
+        (
+            promoting("true"),
+            fit("web") + &fit("api"),
+            "service web meta { perch_steps = 5:1m30s,25 }; job j update { auto_promote = false }",
+        ),
+        (
+            promoting("false"),
+            fit("api") + &right + &with("old", "\"9,1\""),
+            "service old meta { PERCH_Steps = 5:1m30s,25 }",
+        ),
+        (
+            promoting("var.eager"),
+            with("web", "var.steps"),
+            "by hand: PERCH_Steps = 5:1m30s,25; by hand: auto_promote = false",
+        ),
+    ] {
+        assert_eq!(changes(&job(&top, &(services + READY))), expected);
+    }
+    let batch = adopt(&job("type = \"batch\"", &right), &request).unwrap_err();
+    assert!(
+        batch
+            .to_string()
+            .contains("needs a canary, and group \"g\" gets no canary")
+    );
+}

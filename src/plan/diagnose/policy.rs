@@ -1,0 +1,262 @@
+//! What a job's release policy would do, and what stands in its way.
+
+use std::fmt;
+use std::time::Duration;
+
+use serde::{Serialize, Serializer};
+
+use super::{Intent, Review, Surroundings};
+use crate::model::{Job, Policy, Presence, Share, Step};
+
+/// A release as the job's own keys have it.
+#[derive(Serialize)]
+pub(crate) struct Outline {
+    probe: Option<String>,
+    steps: Vec<StepRow>,
+    #[serde(rename = "bake_seconds", serialize_with = "seconds")]
+    bake: Duration,
+    analysis: Option<String>,
+}
+
+#[derive(Serialize)]
+struct StepRow {
+    share: Share,
+    #[serde(rename = "seconds", serialize_with = "seconds")]
+    time: Duration,
+}
+
+impl Review {
+    /// Comes last, since it goes by the routes of the entries.
+    pub(super) fn consider_policy(
+        &mut self,
+        namespace: &str,
+        job: &Job,
+        around: &Surroundings,
+        intent: Intent,
+    ) {
+        let keys = keys_in(job);
+        if keys.is_empty() {
+            return;
+        }
+        let keys = keys.join(", ");
+        self.errors
+            .extend(old_agents(namespace, job, around).map(|nodes| {
+                format!(
+                    "agents of perch 0.1 take {keys} for a bad setting; upgrade the agents on \
+                     {nodes} first"
+                )
+            }));
+        let policy = match Policy::of(job) {
+            Ok(policy) => policy,
+            Err(bad) => return self.errors.extend([bad.0]),
+        };
+        if policy.steps.is_some() {
+            self.errors.extend(obstacle(job).map(str::to_owned));
+            self.policy = Some(Outline::of(&policy));
+        }
+        // A command that runs the steps has flags for what the job leaves open.
+        if !intent.steps {
+            let doubts = match policy.steps {
+                Some(_) => self.doubts(namespace, &policy, around),
+                None => vec![format!(
+                    "the job has {keys} and no perch_steps, so only a command with --steps would \
+                     judge it; add perch_steps, such as \"5,25,50\""
+                )],
+            };
+            self.warnings.extend(doubts);
+        }
+    }
+
+    fn doubts(&self, namespace: &str, policy: &Policy, around: &Surroundings) -> Vec<String> {
+        let mut doubts = Vec::new();
+        if policy.probe.is_none() && policy.analysis.is_none() {
+            doubts.push(
+                "only health checks would judge the steps, unless the runner has --prometheus; \
+                 set perch_probe to a path, such as \"/\""
+                    .into(),
+            );
+        }
+        if self.entries.iter().all(|entry| entry.routed_by.is_empty()) {
+            doubts.push(
+                "no route in the job's tags is split by share, so the steps cannot run unless a \
+                 router elsewhere names <name>@file; add a route, and for Traefik run `perch \
+                 traefik`"
+                    .into(),
+            );
+        }
+        let mut controllers = around.controllers.iter();
+        if !controllers.any(|own| own.is_passing && own.serves(namespace)) {
+            doubts.push(format!(
+                "no perch controller serves namespace {namespace}, so the steps run only under \
+                 `perch deploy` or `perch promote`; run `perch controller` with that --namespace"
+            ));
+        }
+        doubts
+    }
+}
+
+impl Outline {
+    fn of(policy: &Policy) -> Self {
+        let steps = policy.timed_steps().into_iter();
+        let row = |step: Step| StepRow {
+            share: step.share,
+            time: step.time,
+        };
+        Self {
+            probe: policy.probe.clone(),
+            steps: steps.map(row).collect(),
+            bake: policy.bake.unwrap_or_default(),
+            analysis: policy.analysis.clone(),
+        }
+    }
+}
+
+impl fmt::Display for Outline {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let show = humantime::format_duration;
+        if let Some(path) = &self.probe {
+            write!(f, "probes of {path}, then ")?;
+        }
+        for StepRow { share, time } in &self.steps {
+            write!(f, "{share}% for {}, ", show(*time))?;
+        }
+        f.write_str("promotion")?;
+        if !self.bake.is_zero() {
+            write!(f, ", bake for {}", show(self.bake))?;
+        }
+        match &self.analysis {
+            Some(name) => write!(f, "; with the analysis {name:?}"),
+            None => Ok(()),
+        }
+    }
+}
+
+fn seconds<S: Serializer>(time: &Duration, serializer: S) -> Result<S::Ok, S::Error> {
+    match time.subsec_nanos() {
+        0 => serializer.serialize_u64(time.as_secs()),
+        _ => serializer.serialize_f64(time.as_secs_f64()),
+    }
+}
+
+fn keys_in(job: &Job) -> Vec<&'static str> {
+    let is_set = |key: &&str| {
+        let services = job.groups.iter().flat_map(|group| group.perch_services());
+        let mut keys = services.flat_map(|service| service.meta.keys());
+        keys.any(|own| own.trim().eq_ignore_ascii_case(key))
+    };
+    Policy::KEYS.into_iter().filter(is_set).collect()
+}
+
+/// The nodes on which an agent of 0.1 may get an instance of the job.
+fn old_agents(namespace: &str, job: &Job, around: &Surroundings) -> Option<String> {
+    let has_sidecar = job.groups.iter().any(|group| group.has_sidecar);
+    let is_old = |agent: &&Presence| {
+        agent.prefixes.is_none()
+            && (agent.alloc.is_none() || has_sidecar)
+            && agent.scope.as_ref().is_none_or(|own| own.serves(namespace))
+    };
+    let old = around.agents.iter().flatten().filter(is_old);
+    let mut nodes = Vec::from_iter(old.map(|agent| agent.consul_node.as_str()));
+    nodes.sort_unstable();
+    nodes.dedup();
+    match nodes.len() {
+        0 => None,
+        1..=3 => Some(nodes.join(", ")),
+        count => Some(format!("{} and {} more", nodes[..3].join(", "), count - 3)),
+    }
+}
+
+/// Why the steps could never run.
+fn obstacle(job: &Job) -> Option<&'static str> {
+    let with_canaries = || job.groups.iter().filter(|group| group.canaries > 0);
+    if with_canaries().next().is_none() {
+        Some(
+            "the job has perch_steps, and no group has canaries to take them; set `canary = 1` in \
+             the update block, or remove perch_steps",
+        )
+    } else if with_canaries().all(|group| group.auto_promote) {
+        Some(
+            "with auto_promote, Nomad promotes the canaries before perch_steps can judge them; set \
+             `auto_promote = false`",
+        )
+    } else {
+        None
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::{Controller, Group, Prefixes, Scope, ServiceSpec};
+
+    fn job(meta: &[(&str, &str)]) -> Job {
+        let meta = meta.iter().chain(&[("perch", "true")]);
+        let service = ServiceSpec {
+            meta: meta.map(|&(k, v)| (k.into(), v.into())).collect(),
+            ..ServiceSpec::default()
+        };
+        let group = Group {
+            canaries: 1,
+            services: vec![service],
+            ..Group::default()
+        };
+        Job {
+            groups: vec![group],
+            ..Job::default()
+        }
+    }
+
+    fn findings(job: &Job, around: &Surroundings, steps: bool) -> String {
+        let (mut review, surge) = (Review::default(), false);
+        review.consider_policy("shop", job, around, Intent { surge, steps });
+        format!("{:?} {:?}", review.errors, review.warnings)
+    }
+
+    #[test]
+    fn only_an_old_agent_that_could_get_the_job_stands_in_its_way() {
+        for (namespace, is_old, alloc, refused) in [
+            ("shop", true, None, true),
+            ("shop", false, None, false),
+            ("blog", true, None, false),
+            ("shop", true, Some("another".to_owned()), false),
+        ] {
+            let agent = Presence {
+                node: "id".into(),
+                consul_node: "a".into(),
+                alloc,
+                scope: Some(Scope(vec![namespace.parse().unwrap()])),
+                prefixes: (!is_old).then(Prefixes::default),
+                trouble: None,
+            };
+            let around = Surroundings {
+                agents: Some(vec![agent]),
+                ..Surroundings::default()
+            };
+            let found = findings(&job(&[(" Perch_Bake", "1m")]), &around, true);
+            assert_eq!(found.contains("upgrade the agents on a first"), refused);
+            assert_eq!(findings(&job(&[]), &around, false), "{} {}");
+        }
+    }
+
+    #[test]
+    fn only_a_passing_controller_of_the_namespace_counts() {
+        let job = job(&[("perch_steps", "5")]);
+        for (namespace, is_passing, warned) in [
+            ("shop", true, false),
+            ("*", true, false),
+            ("shop", false, true),
+            ("blog", true, true),
+        ] {
+            let around = Surroundings {
+                controllers: vec![Controller {
+                    namespaces: Some(vec![namespace.into()]),
+                    is_passing,
+                }],
+                ..Surroundings::default()
+            };
+            let found = findings(&job, &around, false);
+            assert_eq!(found.contains("no perch controller"), warned);
+            assert_eq!(findings(&job, &around, true), "{} {}");
+        }
+    }
+}

@@ -1,10 +1,12 @@
 //! Arguments that several commands share.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use clap::builder::NonEmptyStringValueParser;
 
 use crate::clients::traefik::TraefikApi;
+pub(super) use crate::model::policy::duration;
 use crate::model::{JobRef, Prefixes};
 use crate::plan::rollout::Drain;
 use crate::plan::routing::Routers;
@@ -95,9 +97,16 @@ fn prefix(text: &str) -> Result<String, &'static str> {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Load balancers")]
 pub(super) struct TrafficArgs {
-    /// Address of Traefik's API, to confirm that a share has been applied
-    #[arg(long, value_name = "URL")]
-    traefik_api: Option<String>,
+    /// Address of Traefik's API, to confirm that a share has been applied; repeat it, or use
+    /// commas, for several
+    #[arg(
+        long,
+        env = "PERCH_TRAEFIK_API",
+        hide_env_values = true,
+        value_name = "URL",
+        value_delimiter = ','
+    )]
+    traefik_api: Vec<String>,
 
     #[command(flatten)]
     prefixes: PrefixArgs,
@@ -107,14 +116,13 @@ pub(super) struct TrafficArgs {
 
 impl TrafficArgs {
     pub(super) fn connect(&self) -> anyhow::Result<Traffic> {
+        let addresses = self.traefik_api.iter().map(|address| address.trim());
+        let addresses = BTreeSet::from_iter(addresses.filter(|address| !address.is_empty()));
+        let traefiks = addresses.into_iter().map(TraefikApi::new);
         Ok(Traffic {
             consul: self.consul.connect()?,
             prefixes: self.prefixes.prefixes(),
-            traefik: self
-                .traefik_api
-                .as_deref()
-                .map(TraefikApi::new)
-                .transpose()?,
+            traefiks: traefiks.collect::<Result<_, _>>()?,
         })
     }
 }
@@ -137,14 +145,6 @@ impl DrainArgs {
             timeout: self.drain_timeout,
             time: self.drain,
         }
-    }
-}
-
-pub(super) fn duration(text: &str) -> Result<Duration, &'static str> {
-    match humantime::parse_duration(&text.trim().to_ascii_lowercase()) {
-        Ok(duration) if duration <= Duration::from_secs(30 * 24 * 3600) => Ok(duration),
-        Ok(_) => Err("the limit is 30 days"),
-        Err(_) => Err("expected a duration with its unit, such as 30s or 5m"),
     }
 }
 

@@ -111,8 +111,13 @@ impl Args {
                 }
             }
             Effect::Applied if !services.iter().any(through_traefik) => {}
-            Effect::Applied if traffic.traefik.is_some() => text += "Traefik has applied it\n",
-            Effect::Applied => text += "pass --traefik-api to wait until Traefik has applied it\n",
+            Effect::Applied => {
+                text += match traffic.traefiks.len() {
+                    0 => "pass --traefik-api to wait until Traefik has applied it\n",
+                    1 => "Traefik has applied it\n",
+                    _ => "every Traefik has applied it\n",
+                }
+            }
         }
         (fields["previous_share"], fields["share"]) = (json!(before), json!(share));
         fields["services"] = json!(services);

@@ -12,11 +12,15 @@ const TRAEFIK: System = System {
     root: "api",
     token_header: "",
     index_header: "",
-    address_variable: "--traefik-api",
+    address_variable: "--traefik-api or PERCH_TRAEFIK_API",
 };
 
 #[derive(Clone)]
-pub(crate) struct TraefikApi(Http);
+pub(crate) struct TraefikApi {
+    http: Http,
+    /// Without credentials.
+    pub(crate) address: String,
+}
 
 impl TraefikApi {
     /// Takes the address with or without `/api`.
@@ -25,14 +29,17 @@ impl TraefikApi {
             .trim()
             .trim_end_matches('/')
             .trim_end_matches("/api");
-        Ok(Self(Endpoint::plain(address).connect(&TRAEFIK)?))
+        Ok(Self {
+            http: Endpoint::plain(address).connect(&TRAEFIK)?,
+            address: address.rsplit('@').next().unwrap_or_default().to_owned(),
+        })
     }
 
     /// Those of `objects` that Traefik has.
     pub(crate) async fn look_up(&self, objects: Vec<Object>) -> Result<Seen, Error> {
         let reads = objects.into_iter().map(|object| async move {
             let (kind, section) = (object.kind.word(), object.kind.section());
-            let request = self.0.get(&[&object.protocol, section, &object.name]);
+            let request = self.http.get(&[&object.protocol, section, &object.name]);
             match request.json::<Value>().await {
                 Err(error) if error.is(StatusCode::NOT_FOUND, &format!("{kind} not found")) => {
                     Ok(None)

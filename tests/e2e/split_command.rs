@@ -1,8 +1,11 @@
 //! What `perch split` answers.
 
+use harness::load::Route;
+use harness::programs::TRAEFIK;
 use harness::wait_until;
 use serde_json::json;
 
+use crate::run::Run;
 use crate::stage::Stage;
 
 #[test]
@@ -81,21 +84,45 @@ fn it_fails_without_a_canary_or_a_route_by_share() {
 }
 
 #[test]
-fn it_times_out_when_traefik_does_not_apply_the_share() {
+fn a_share_is_applied_only_when_every_traefik_with_the_route_has_it() {
     let stage = Stage::private("web");
+    let launch = |name, setting| {
+        let settings = ["watch=true", setting];
+        stage.launch_traefik_with(name, TRAEFIK, &settings).unwrap()
+    };
+    let second = launch("second", "exposedbydefault=true");
+    let stranger = launch("stranger", "exposedbydefault=false");
     stage.canary_release(&stage.job().by_share());
+    let route = Route::new(&second.web, "web");
+    route.await_only("v1");
+    let split = |default: &str, args: &[&str]| {
+        let mut perch = stage.perch("server");
+        Run::of(
+            perch
+                .env("PERCH_TRAEFIK_API", default)
+                .args(["split", "web"])
+                .args(args),
+        )
+    };
+    let with_password = stage.traefik.api.replace("://", "://user:planted@");
+    let all = format!("{}, {with_password},{},", second.api, stranger.api);
+    split(&all, &["100"])
+        .exits(0)
+        .prints("every Traefik has applied it");
+    assert_eq!(route.sample(10).count("v2"), 10);
+    assert_eq!(stage.route().sample(10).count("v2"), 10);
+    split("", &["100"]).exits(0).prints("pass --traefik-api");
+    assert!(!split(&all, &["--help"]).stdout.contains("planted"));
+
     stage.kill("perch-traefik");
-    let run = stage.run(&[
-        "split",
-        "web",
-        "10",
-        "--traefik-api",
-        &stage.traefik.api,
-        "--timeout",
-        "3s",
-        "--json",
-    ]);
-    run.exits(4)
-        .prints("check that `perch traefik` runs")
-        .result("timeout");
+    let only_second = ["10", "--traefik-api", &second.api];
+    split(&all, &only_second)
+        .exits(0)
+        .prints("Traefik has applied it");
+    let both = ["--traefik-api", &with_password, "--timeout", "3s", "--json"];
+    let run = split("", &[&only_second[..], &both].concat())
+        .exits(4)
+        .prints(stage.traefik.api.trim_start_matches("http://"))
+        .prints("check that `perch traefik` runs");
+    assert!(!run.result("timeout").to_string().contains("planted"));
 }

@@ -44,8 +44,8 @@ pub(crate) struct Witness {
     pub(crate) keepers: Vec<Keeper>,
     /// The allocations that Nomad has as canaries.
     pub(crate) canaries: BTreeSet<String>,
-    /// `None` unless Traefik's API was asked.
-    pub(crate) traefik: Option<Seen>,
+    /// The address of each Traefik whose API was asked, and its answers.
+    pub(crate) traefik: Vec<(String, Seen)>,
 }
 
 /// The `service` labels under which a load balancer's metrics count each role's requests.

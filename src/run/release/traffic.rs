@@ -3,6 +3,8 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use futures_util::future::try_join_all;
+
 use super::fault;
 use crate::clients::consul::{Consul, Survey};
 use crate::clients::http::{Error, Index};
@@ -18,7 +20,7 @@ pub(crate) struct Traffic {
     pub(crate) consul: Consul,
     /// Those given as flags. The agents tell their own.
     pub(crate) prefixes: Prefixes,
-    pub(crate) traefik: Option<TraefikApi>,
+    pub(crate) traefiks: Vec<TraefikApi>,
 }
 
 /// A job's routing at one moment.
@@ -115,7 +117,10 @@ impl Traffic {
         {
             Ok(asked) => asked.err().map(fault),
             Err(_) => Some(Fault {
-                message: "Traefik's API does not answer".into(),
+                message: match self.traefiks.len() {
+                    1 => "Traefik's API does not answer".into(),
+                    _ => "one of the Traefiks' APIs does not answer".into(),
+                },
                 transient: true,
             }),
         };
@@ -165,19 +170,22 @@ impl Traffic {
                 names,
                 keepers,
                 canaries,
-                traefik: None,
+                traefik: Default::default(),
             },
         })
     }
 
     pub(crate) async fn ask_traefik(&self, observation: &mut Observation) -> Result<(), Error> {
-        if let Some(api) = &self.traefik {
-            let pools = Pool::all(&observation.catalog);
+        let pools = Pool::all(&observation.catalog);
+        let ask = |api| {
             let lookups = pools
                 .iter()
                 .flat_map(|pool| observation.routers.lookups(pool));
-            observation.witness.traefik = Some(api.look_up(lookups.collect()).await?);
-        }
+            TraefikApi::look_up(api, lookups.collect())
+        };
+        let answers = try_join_all(self.traefiks.iter().map(ask)).await?;
+        let addresses = self.traefiks.iter().map(|api| api.address.clone());
+        observation.witness.traefik = addresses.zip(answers).collect();
         Ok(())
     }
 

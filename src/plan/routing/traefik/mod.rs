@@ -23,6 +23,7 @@ mod shadow;
 mod tests;
 mod twin;
 mod version;
+mod way;
 mod weighted;
 
 use super::{MetricNames, Pool};
@@ -32,9 +33,9 @@ pub(crate) use flaws::Flaw;
 pub(crate) use labels::Object;
 pub(super) use labels::prefix_of;
 use labels::{Kind, Labels};
-pub(crate) use running::Seen;
 use services::TraefikService;
 pub(crate) use version::Version;
+pub(crate) use way::Seen;
 
 pub(crate) const PREFIX: &str = "traefik";
 

@@ -1,40 +1,18 @@
 //! What Traefik does with a pool, going by the catalog, by `perch traefik`'s entries, and by its API.
 
-use std::collections::BTreeMap;
-
-use serde_json::Value;
-
 use super::cover::{self, Edition};
 use super::labels::Object;
 use super::overlay::{self, Naming, Twin};
-use super::services::TraefikRouter;
 use super::shadow::Neighbours;
-use super::{Traefik, TraefikService, Version, in_catalog, in_file, options, weighted};
+use super::way::{
+    Way, covers, file_service, has_preview, hindrance, is_named, lags, running, users, weighted,
+};
+use super::{Traefik, TraefikService, Version, in_file, options};
 use crate::model::{Keeper, Share, StoredSplit};
 use crate::plan::routing::{Pool, Reading, Route, RouterKind, Unsplit, Witness};
 
-/// The API's answers about the objects that Traefik has. Their names end in `@provider`.
-pub(crate) type Seen = BTreeMap<Object, Value>;
-
 pub(super) const NO_KEEPER: &str = "no `perch traefik` shows in Consul; run one beside each Traefik, \
      with a token that may write the service perch-traefik, or pass --traefik-api";
-
-/// One way by which requests come to a production service.
-struct Way<'a> {
-    service: &'a TraefikService<'a>,
-    /// `None` for routers of other providers that name the weighted service.
-    router: Option<&'a TraefikRouter>,
-    twin: Option<Twin>,
-    /// The user's router is gone or outranked, and a cover takes its requests.
-    is_covered: bool,
-    split: Result<(), Unsplit>,
-}
-
-impl Way<'_> {
-    fn overlaid(&self) -> Option<&TraefikRouter> {
-        self.router.filter(|router| !router.via_file)
-    }
-}
 
 impl Traefik {
     pub(in crate::plan::routing) fn lookups(&self, pool: &Pool) -> Vec<Object> {
@@ -88,7 +66,7 @@ impl Traefik {
 
         let down = self.keepers(witness).filter(|_| !ways.is_empty());
         reading.doubts.extend(down.filter_map(outage));
-        let unwitnessed = witness.traefik.is_none() && self.keepers(witness).next().is_none();
+        let unwitnessed = witness.traefik.is_empty() && self.keepers(witness).next().is_none();
         if unwitnessed && pool.canaries.is_some() && ways.iter().any(|way| way.split.is_ok()) {
             let doubt = format!(
                 "Traefik's share of {} is not confirmed: {NO_KEEPER}",
@@ -109,8 +87,11 @@ impl Traefik {
         let is_stale = self.keepers(witness).any(|keeper| keeper.trouble.is_some());
         let share = |way: &Way| {
             let is_open = way.twin.as_ref().is_some_and(|twin| twin.is_open);
-            match (&witness.traefik, &way.split) {
-                (Some(seen), _) => Some(running(way, pool, seen)),
+            let shares = way
+                .traefiks(witness)
+                .map(|(_, seen)| running(way, pool, seen));
+            match (shares.max(), &way.split) {
+                (Some(most), _) => Some(most),
                 _ if way.overlaid().is_some() && !is_open => Some(Share::NONE),
                 _ if is_stale => None,
                 (None, Ok(())) => wanted,
@@ -150,42 +131,27 @@ impl Traefik {
                     "the canaries of {name} are not open to a share; check the agents on their nodes"
                 ));
             }
-            let Some(seen) = &witness.traefik else {
+            if witness.traefik.is_empty() {
                 let needs_keeper = way.overlaid().is_none() || is_open;
                 match self.keepers(witness).find_map(outage) {
                     Some(outage) if needs_keeper => return Err(outage),
                     _ => continue,
                 }
-            };
-            let share = running(&way, pool, seen);
-            if share != wanted {
-                return Err(format!(
-                    "Traefik still gives the canaries of {name} {share}%; {}",
-                    hindrance(&way, pool, seen)
-                ));
             }
-            // At 0% a canary changes no weight, but it does change previews.
-            let previews = canaries.is_some_and(|own| own.candidacy.preview.is_some());
-            let preview = way.router.map(|router| Naming(name).preview(router));
-            let preview = way
-                .router
-                .zip(preview)
-                .and_then(|(router, preview)| seen.get(&router.object.renamed(in_file(&preview))));
-            let has_child = way.service.child_names().iter().any(|child| {
-                let child = seen.get(&file_service(way.service, child));
-                child.is_some_and(|child| child["weighted"].is_null())
-            });
-            let lags = match (way.overlaid(), &way.split) {
-                (_, Err(_)) => false,
-                _ if way.is_covered => false,
-                (Some(_), _) => preview.is_some_and(is_enabled) != (previews && has_preview(&way)),
-                (None, _) => has_child != canaries.is_some(),
-            };
-            if lags || (way.split.is_ok() && weighted(way.service, seen).next().is_none()) {
-                return Err(format!(
-                    "Traefik has not caught up with the canaries of {name}; {}",
-                    hindrance(&way, pool, seen)
-                ));
+            for (address, seen) in way.traefiks(witness) {
+                let traefik = match witness.traefik.len() {
+                    1 => "Traefik".into(),
+                    _ => format!("the Traefik at {address}"),
+                };
+                let share = running(&way, pool, seen);
+                let lag = if share != wanted {
+                    format!("still gives the canaries of {name} {share}%")
+                } else if lags(&way, pool, canaries, seen) {
+                    format!("has not caught up with the canaries of {name}")
+                } else {
+                    continue;
+                };
+                return Err(format!("{traefik} {lag}; {}", hindrance(&way, pool, seen)));
             }
         }
         Ok(())
@@ -213,10 +179,11 @@ impl Traefik {
         let is_covered = cover::is_needed(pool, &Edition::all(pool, self), true);
         let mut ways = Vec::new();
         for service in services {
-            let elsewhere = witness.traefik.iter().any(|seen| {
-                weighted(service, seen).any(|parent| parent["usedBy"][0].is_string())
-                    && !service.is_routed_via_file()
-            });
+            let elsewhere = !service.is_routed_via_file()
+                && witness
+                    .traefik
+                    .iter()
+                    .any(|(_, seen)| is_named(service, seen));
             let in_tags = service
                 .routers
                 .iter()
@@ -244,10 +211,7 @@ impl Traefik {
         witness: &Witness,
     ) -> Result<(), Unsplit> {
         let (service, version) = (way.service, self.version(witness));
-        if let (Some(seen), Some(router)) = (&witness.traefik, way.router)
-            && !way.is_covered
-            && !seen.contains_key(&users(router))
-        {
+        if way.traefiks(witness).any(|(_, seen)| !way.is_in(seen)) {
             return Err(Unsplit::NotSetUp(
                 "the Traefik at --traefik-api does not have that router",
             ));
@@ -265,7 +229,7 @@ impl Traefik {
         let reads_file = witness
             .traefik
             .iter()
-            .any(|seen| weighted(service, seen).count() > 0);
+            .any(|(_, seen)| weighted(service, seen).count() > 0);
         if !reads_file && self.keepers(witness).next().is_none() {
             return Err(Unsplit::NotSetUp(NO_KEEPER));
         }
@@ -285,62 +249,6 @@ impl Traefik {
     }
 }
 
-/// The share that Traefik runs on `way`.
-fn running(way: &Way, pool: &Pool, seen: &Seen) -> Share {
-    let (service, names) = (way.service, Naming(pool.name));
-    let runs = |router: &TraefikRouter, name: &str| {
-        let router = seen.get(&router.object.renamed(in_file(name)));
-        router.is_some_and(is_enabled)
-    };
-    let share = |parent: Option<&Value>| {
-        parent.map_or(Share::NONE, |parent| {
-            match parent["weighted"]["services"][0]["name"].as_str() {
-                Some(child) if child.starts_with(&names.cover(0, "")) => cover::share_in(parent),
-                _ => weighted::share_in(parent, |child| child != in_catalog(&service.name)),
-            }
-        })
-    };
-    let named = |name: String| share(seen.get(&file_service(service, &name)));
-    let has_cover = |router: &TraefikRouter| {
-        let [top, low] = covers(router, &names);
-        runs(router, &top) || (way.is_covered && runs(router, &low))
-    };
-    match way.router {
-        Some(router) if has_cover(router) => named(names.cover(0, &service.name)),
-        Some(router) if !router.via_file && runs(router, &names.overlay(router)) => {
-            named(names.split(service))
-        }
-        Some(router) if !router.via_file => Share::NONE,
-        _ => share(weighted(service, seen).next()),
-    }
-}
-
-/// The names of the copies of `router` above and below it.
-fn covers(router: &TraefikRouter, names: &Naming) -> [String; 2] {
-    let name = &router.object.name;
-    [names.cover(0, name), names.name("fallback", name)]
-}
-
-/// What to do about a Traefik that is behind on `way`.
-fn hindrance(way: &Way, pool: &Pool, seen: &Seen) -> String {
-    let names = Naming(pool.name);
-    let own = way.overlaid().into_iter().flat_map(|router| {
-        [names.overlay(router), names.preview(router)]
-            .map(|name| router.object.renamed(in_file(&name)))
-    });
-    let mut errors = own.filter_map(|router| seen.get(&router)?["error"][0].as_str());
-    match errors.next() {
-        Some(error) => format!(
-            "it says of perch's router: {error}; if it has constraints, canary_tags must meet them"
-        ),
-        None if weighted(way.service, seen).next().is_none() => format!(
-            "it has no service {}; check that its file provider reads the file of `perch traefik`",
-            in_file(&way.service.weighted[0])
-        ),
-        None => "check that `perch traefik` runs, and is 0.2 or later".into(),
-    }
-}
-
 pub(super) fn outage(keeper: &Keeper) -> Option<String> {
     let Keeper { id, node, .. } = keeper;
     Some(format!(
@@ -349,28 +257,4 @@ pub(super) fn outage(keeper: &Keeper) -> Option<String> {
          deregister -id={id}` there",
         keeper.trouble.as_ref()?.trim()
     ))
-}
-
-fn has_preview(way: &Way) -> bool {
-    let has_rule = way
-        .router
-        .is_some_and(|own| own.options.contains_key("rule"));
-    has_rule && !way.is_covered && way.split.is_ok() && way.service.protocol == "http"
-}
-
-fn weighted<'s>(service: &TraefikService, seen: &'s Seen) -> impl Iterator<Item = &'s Value> {
-    let names = service.weighted.iter();
-    names.filter_map(move |name| seen.get(&file_service(service, name)))
-}
-
-fn file_service(service: &TraefikService, name: &str) -> Object {
-    Object::service(&service.protocol, &in_file(name))
-}
-
-fn users(router: &TraefikRouter) -> Object {
-    router.object.renamed(in_catalog(&router.object.name))
-}
-
-fn is_enabled(router: &Value) -> bool {
-    router["status"] != "disabled"
 }

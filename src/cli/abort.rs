@@ -7,7 +7,6 @@ use super::output::Report;
 use super::progress::Progress;
 use super::rollout::RolloutArgs;
 use crate::plan::rollout::Goal;
-use crate::run::release::Notice;
 
 /// Withdraw the canaries' routes, let their traffic drain, and fail the deployment
 #[derive(clap::Args)]
@@ -24,15 +23,13 @@ pub(super) struct Args {
 
 impl Args {
     pub(super) async fn run(self) -> anyhow::Result<Report> {
-        let (start, progress) = (Instant::now(), Progress::new());
-        let tell = |notice: Notice| progress.tell(notice);
-        let runner =
+        let mut errand =
             self.rollout
-                .runner(self.rollout.nomad.connect()?, self.target.job(), &tell)?;
-        let mut order = self
-            .rollout
-            .order(&runner, Goal::Abort, self.target.deployment);
-        order.drain = self.drain.drain();
-        self.rollout.run(&runner, order, start).await
+                .errand("abort", self.target.job(), Goal::Abort, Instant::now());
+        (errand.order.deployment, errand.order.drain) =
+            (self.target.deployment, self.drain.drain());
+        self.rollout
+            .run(self.rollout.nomad.connect()?, errand, &Progress::new())
+            .await
     }
 }

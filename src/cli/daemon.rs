@@ -60,6 +60,15 @@ impl DaemonArgs {
         &self,
         work: impl AsyncFnOnce(Monitor, Stop) -> anyhow::Result<()>,
     ) -> anyhow::Result<Report> {
+        self.run_serving(|_| (axum::Router::new(), ()), work).await
+    }
+
+    /// With `--listen`, it also serves the routes of `more`, and keeps what comes with them.
+    pub(super) async fn run_serving<T>(
+        &self,
+        more: impl FnOnce(&Monitor) -> (axum::Router, T),
+        work: impl AsyncFnOnce(Monitor, Stop) -> anyhow::Result<()>,
+    ) -> anyhow::Result<Report> {
         let lines = tracing_subscriber::fmt::layer()
             .with_writer(stderr)
             .with_target(false);
@@ -76,7 +85,10 @@ impl DaemonArgs {
 
         let monitor = Monitor::default();
         let _server = match self.listen {
-            Some(address) => Some(monitor.listen(address).await?),
+            Some(address) => {
+                let (routes, kept) = more(&monitor);
+                Some((monitor.listen(address, routes).await?, kept))
+            }
             None => None,
         };
         work(monitor, stop_signal()?).await?;

@@ -1,5 +1,7 @@
 //! `perch deploy`
 
+use std::time::Duration;
+
 use tokio::time::Instant;
 
 use super::jobfile::JobFileArgs;
@@ -7,12 +9,15 @@ use super::output::Report;
 use super::progress::Progress;
 use super::rollout::RolloutArgs;
 use super::steps::StepArgs;
-use crate::model::Ending;
+use crate::model::{Ending, JobRef, Policy};
 use crate::plan::diagnose::Intent;
 use crate::plan::rollout::{Goal, Submission};
 use crate::run::release::{Deployable, Notice};
 
 /// Submit a job, and follow it until its canaries are ready or its rollout has ended
+///
+/// A job with perch_steps goes through its steps. If a controller serves it and no flag changes them,
+/// the controller drives, and this gives its result.
 #[derive(clap::Args)]
 pub(super) struct Args {
     #[command(flatten)]
@@ -47,8 +52,8 @@ pub(super) struct Args {
 
 impl Args {
     pub(super) async fn run(self) -> anyhow::Result<Report> {
-        let (start, progress, steps) = (Instant::now(), Progress::new(), self.steps.steps()?);
-        let deadline = start + self.rollout.timeout(steps.as_ref());
+        let (start, progress) = (Instant::now(), Progress::new());
+        let deadline = start + self.rollout.timeout(Duration::ZERO);
         let tell = |notice: Notice| progress.tell(notice);
         let Ok(loaded) = tokio::time::timeout_at(
             deadline,
@@ -68,21 +73,37 @@ impl Args {
             supersede: self.supersede,
             surge: self.surge,
         });
-        let intent = Intent {
-            surge: self.surge.is_some(),
-            steps: steps.is_some(),
-        };
-        let mut runner = self.rollout.runner(nomad, job, &tell)?;
-        runner.deployable = Some(Deployable {
+        let mut errand = self.rollout.errand("deploy", job, goal, start);
+        let is_left = self.steps.asks_only_for_the_policy_of(body.job())
+            && self.has_controller(&errand.order.job).await;
+        if is_left {
+            errand.judging = Policy::of(body.job())?.usual_limit();
+        } else {
+            errand.judge_by(self.steps.steps(Some(body.job()))?);
+            errand.order.rules.promote =
+                self.promote || (errand.steps.is_some() && !self.steps.no_promote);
+        }
+        errand.order.drain = self.steps.drain();
+        errand.deployable = Some(Deployable {
             body,
-            intent,
+            intent: Intent {
+                surge: self.surge.is_some(),
+                steps: is_left || errand.steps.is_some(),
+            },
             preserve_counts: self.preserve_counts,
             force: self.force,
         });
-        runner.steps = steps;
-        let mut order = self.rollout.order(&runner, goal, None);
-        order.rules.promote = self.promote || (intent.steps && !self.steps.no_promote);
-        self.steps.apply(&mut order, runner.steps.as_ref());
-        self.rollout.run(&runner, order, start).await
+        self.rollout.run(nomad, errand, &progress).await
+    }
+
+    /// If that cannot be told, the command drives the release itself.
+    async fn has_controller(&self, job: &JobRef) -> bool {
+        let Ok(traffic) = self.rollout.traffic.connect() else {
+            return false;
+        };
+        let controllers = traffic.consul.controllers().await.unwrap_or_default();
+        controllers
+            .iter()
+            .any(|own| own.is_passing && own.serves(&job.namespace))
     }
 }

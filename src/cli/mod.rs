@@ -7,6 +7,7 @@ mod check;
 mod cleanup;
 mod completions;
 mod connection;
+mod controller;
 mod daemon;
 mod deploy;
 mod history;
@@ -16,6 +17,8 @@ mod options;
 mod output;
 mod progress;
 mod promote;
+mod report;
+mod rollback;
 mod rollout;
 mod split;
 mod status;
@@ -37,6 +40,7 @@ use output::Report;
 enum Command {
     Agent(agent::Args),
     Traefik(traefik::Args),
+    Controller(controller::Args),
     Adopt(adopt::Args),
     Check(check::Args),
     Deploy(deploy::Args),
@@ -44,6 +48,7 @@ enum Command {
     Split(split::Args),
     Promote(promote::Args),
     Abort(abort::Args),
+    Rollback(rollback::Args),
     Status(status::Args),
     List(list::Args),
     History(history::Args),
@@ -56,7 +61,10 @@ enum Command {
 pub fn main() -> ExitCode {
     let command = Command::parse();
     let json = match &command {
-        Command::Agent(_) | Command::Traefik(_) | Command::Completions(_) => false,
+        Command::Agent(_)
+        | Command::Traefik(_)
+        | Command::Controller(_)
+        | Command::Completions(_) => false,
         Command::Adopt(args) => args.format.json,
         Command::Check(args) => args.format.json,
         Command::Cleanup(args) => args.format.json,
@@ -64,7 +72,7 @@ pub fn main() -> ExitCode {
         Command::Wait(args) => args.rollout.format.json,
         Command::Promote(args) => args.rollout.format.json,
         Command::Abort(args) => args.rollout.format.json,
-
+        Command::Rollback(args) => args.rollout.format.json,
         Command::Split(args) => args.format.json,
         Command::Status(args) => args.format.json,
         Command::List(args) => args.format.json,
@@ -83,7 +91,8 @@ pub fn main() -> ExitCode {
             Command::Wait(args) => args.run().await,
             Command::Promote(args) => args.run().await,
             Command::Abort(args) => args.run().await,
-
+            Command::Rollback(args) => args.run().await,
+            Command::Controller(args) => args.run().await,
             Command::Split(args) => args.run().await,
             Command::Status(args) => args.run().await,
             Command::List(args) => args.run().await,

@@ -15,6 +15,11 @@ use crate::model::Ending;
 /// The first error in writing to stdout.
 static STDOUT_ERROR: OnceLock<io::Error> = OnceLock::new();
 
+/// Wrong usage that shows only once the job is known.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub(super) struct Usage(pub(super) &'static str);
+
 /// What a command has to say at its end.
 pub(super) struct Report {
     exit_code: u8,
@@ -56,7 +61,11 @@ impl Report {
 
     pub(super) fn error(error: anyhow::Error) -> Self {
         note(format_args!("error: {error:#}"));
-        Self::new(Ending::Error, "", json!({ "reason": format!("{error:#}") }))
+        let mut report = Self::new(Ending::Error, "", json!({ "reason": format!("{error:#}") }));
+        if error.is::<Usage>() {
+            report.exit_code = 2;
+        }
+        report
     }
 
     pub(super) fn rendered(&self, json: bool) -> String {

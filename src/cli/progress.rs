@@ -8,7 +8,7 @@ use std::time::Duration;
 use indicatif::{ProgressBar, ProgressStyle};
 
 use super::output::{harmless, note, warn};
-use crate::model::{Share, Steer, StepResult, Verdict, short};
+use crate::model::{Phase, Share, Steer, StepResult, Verdict, short};
 use crate::plan::rollout::Event;
 use crate::run::release::Notice;
 
@@ -18,6 +18,8 @@ pub(super) struct Progress {
     groups: RefCell<BTreeMap<String, String>>,
     /// The last step that was said to be held.
     held: Cell<Option<Share>>,
+    /// What was last said of another runner's release.
+    watched: RefCell<Option<String>>,
 }
 
 impl Progress {
@@ -33,6 +35,7 @@ impl Progress {
             live,
             groups: RefCell::default(),
             held: Cell::default(),
+            watched: RefCell::default(),
         }
     }
 
@@ -45,6 +48,16 @@ impl Progress {
             (Event::Warning(text), _) => self.above(|| warn(text)),
             (Event::Caveat(caveat), _) => self.above(|| warn(caveat)),
             (Event::Ended(_), Some(bar)) => bar.finish_and_clear(),
+            (Event::Watched(release), _) => {
+                let line = phase_line(release.phase).filter(|_| release.result.is_none());
+                if self.watched.replace(line.clone()) != line {
+                    line.into_iter().for_each(|line| self.above(|| note(line)));
+                }
+            }
+            (Event::Bake(bake), Some(bar)) => {
+                bar.set_prefix(super::steps::describe_with_bake(&record.steps, Some(bake)));
+                bar.set_message("baking");
+            }
 
             (Event::Progress(groups), Some(bar)) => {
                 let lines = groups
@@ -117,8 +130,18 @@ fn line(event: &Event) -> Option<String> {
             format!("{done} deployment {}", short(deployment))
         }
         Event::Resuming(share) => format!("resuming after the step at {share}%, which has passed"),
-        Event::StepBegan(Share::NONE) => "probing the canaries before they get any traffic".into(),
-        Event::StepBegan(share) => format!("step at {share}%"),
+        Event::Skipping { version } => {
+            format!("skipping the steps, since the same has passed as version {version}")
+        }
+        Event::StepBegan(step) => step_line(step.share),
+        Event::Baking(time) => format!(
+            "every instance is new; baking for {}",
+            humantime::format_duration(*time)
+        ),
+        Event::RollingBack {
+            version, back_to, ..
+        } => format!("going back to what version {back_to} ran, as version {version}"),
+        Event::Relieved(share) => format!("moved {share}% of the traffic to the good instances"),
         Event::Withdrew { all_routes, drain } => {
             let what = match all_routes {
                 true => "the canaries' routes",
@@ -130,12 +153,35 @@ fn line(event: &Event) -> Option<String> {
             }
         }
         Event::NomadDeregistered => "Nomad has withdrawn its own entries for the canaries".into(),
-        Event::ScalingBack { version } => {
+        Event::ScalingBack {
+            version,
+            is_rollback: true,
+        } => {
+            format!("putting the job's own update block back, as version {version}")
+        }
+        Event::ScalingBack { version, .. } => {
             format!("scaling back to the true count, as version {version}")
         }
         Event::Restored { version } => {
             format!("restored the last stable version and its count, as version {version}")
         }
         _ => return None,
+    })
+}
+
+fn step_line(share: Share) -> String {
+    match share {
+        Share::NONE => "probing the canaries before they get any traffic".into(),
+        share => format!("step at {share}%"),
+    }
+}
+
+fn phase_line(phase: Phase) -> Option<String> {
+    Some(match phase {
+        Phase::Step { share, .. } => step_line(share),
+        Phase::Replacing => "promoted; replacing the old instances".into(),
+        Phase::Bake { .. } => "every instance is new; baking".into(),
+        Phase::BackingOut => "backing out".into(),
+        Phase::Starting | Phase::Ready | Phase::Unknown => return None,
     })
 }

@@ -8,9 +8,11 @@ use super::progress::Progress;
 use super::rollout::RolloutArgs;
 use super::steps::StepArgs;
 use crate::plan::rollout::Goal;
-use crate::run::release::Notice;
+use crate::run::release::first_contact;
 
 /// Promote a job's canaries once they are ready, and follow to the end
+///
+/// A job with perch_steps goes through its steps first.
 #[derive(clap::Args)]
 pub(super) struct Args {
     #[command(flatten)]
@@ -28,17 +30,29 @@ pub(super) struct Args {
 
 impl Args {
     pub(super) async fn run(self) -> anyhow::Result<Report> {
-        let (start, progress) = (Instant::now(), Progress::new());
-        let tell = |notice: Notice| progress.tell(notice);
-        let mut runner =
-            self.rollout
-                .runner(self.rollout.nomad.connect()?, self.target.job(), &tell)?;
-        runner.steps = self.steps.steps()?;
-        let mut order = self
+        let (nomad, job, progress) = (
+            self.rollout.nomad.connect()?,
+            self.target.job(),
+            Progress::new(),
+        );
+        let mut errand = self
             .rollout
-            .order(&runner, Goal::Follow, self.target.deployment);
+            .errand("promote", job.clone(), Goal::Follow, Instant::now());
+        let live = match self.steps.no_steps {
+            true => None,
+            false => {
+                first_contact(&|notice| progress.tell(notice), async || {
+                    Ok(nomad.job(&job).await?)
+                })
+                .await?
+            }
+        };
+        // A rollback has no steps, whatever its policy.
+        let live = live.filter(|live| !live.is_rollback());
+        errand.judge_by(self.steps.steps(live.as_ref())?);
+        let order = &mut errand.order;
+        (order.deployment, order.drain) = (self.target.deployment, self.steps.drain());
         (order.rules.promote, order.rules.catalog) = (!self.steps.no_promote, !self.force);
-        self.steps.apply(&mut order, runner.steps.as_ref());
-        self.rollout.run(&runner, order, start).await
+        self.rollout.run(nomad, errand, &progress).await
     }
 }

@@ -1,6 +1,6 @@
-//! What `deploy`, `wait`, `promote` and `abort` share: their flags, their bounds, and their report.
+//! What `deploy`, `wait`, `promote`, `abort` and `rollback` share: their flags, their bounds, and the
+//! way that they run.
 
-use std::fmt::Write;
 use std::time::Duration;
 
 use serde_json::json;
@@ -9,19 +9,46 @@ use tokio::time::Instant;
 use super::connection::NomadArgs;
 use super::daemon::stop_signal;
 use super::options::{Format, TrafficArgs, duration};
-use super::output::{Report, note, table};
+use super::output::{Report, note, warn};
+use super::progress::Progress;
+use super::report::{advise, describe};
 use crate::clients::nomad::Nomad;
-use crate::model::{Ending, JobRef, short};
-use crate::plan::rollout::{Drain, Goal, Order, Outcome, Record, Rules, Stop, Unfinished};
-use crate::run::release::{Runner, Steps, Tell};
+use crate::model::{Ending, JobRef};
+use crate::plan::commands::Commands;
+use crate::plan::rollout::chronicle::Author;
+use crate::plan::rollout::{Drain, Goal, Order, Rules, Stop};
+use crate::run::notifier::Notifier;
+use crate::run::presence;
+use crate::run::release::{Deployable, Notice, Runner, Steps, Watches};
 
 #[derive(clap::Args)]
 pub(super) struct RolloutArgs {
     /// Give up after this long, leaving the deployment as it is [default: 30m, plus the time of any
-    /// steps]
+    /// steps and bake]
     #[arg(long, value_parser = duration)]
     timeout: Option<Duration>,
 
+    /// Exit with 10 rather than 0 when canaries await promotion
+    #[arg(long)]
+    detailed_exit_code: bool,
+
+    /// Who starts the release, for its record [default: the CI run's URL, or the user]
+    #[arg(long, value_name = "TEXT")]
+    by: Option<String>,
+
+    #[command(flatten)]
+    runner: RunnerArgs,
+    #[command(flatten)]
+    pub(super) format: Format,
+    #[command(flatten)]
+    pub(super) nomad: NomadArgs,
+    #[command(flatten)]
+    pub(super) traffic: TrafficArgs,
+}
+
+/// What the controller has too.
+#[derive(clap::Args)]
+pub(super) struct RunnerArgs {
     /// Fail the deployment when Nomad has had no room for this long
     #[arg(long, value_name = "TIME", default_value = "10s", value_parser = duration)]
     placement_timeout: Duration,
@@ -35,80 +62,125 @@ pub(super) struct RolloutArgs {
     )]
     max_failures: u64,
 
-    /// Exit with 10 rather than 0 when canaries await promotion
-    #[arg(long)]
-    detailed_exit_code: bool,
-
-    #[command(flatten)]
-    pub(super) format: Format,
-    #[command(flatten)]
-    pub(super) nomad: NomadArgs,
-    #[command(flatten)]
-    traffic: TrafficArgs,
+    /// Post the start, each step and the end of a release here, as JSON that Slack and Mattermost can
+    /// show; repeat it for several
+    #[arg(long, env = "PERCH_NOTIFY", hide_env_values = true, value_name = "URL")]
+    notify: Vec<String>,
 }
 
-impl RolloutArgs {
-    pub(super) fn timeout(&self, steps: Option<&Steps>) -> Duration {
-        let of_steps = |steps: &Steps| {
-            (steps.timing.step + steps.timing.hold) * (1 + steps.shares.len() as u32)
-        };
-        self.timeout
-            .unwrap_or(Duration::from_secs(30 * 60) + steps.map(of_steps).unwrap_or_default())
-    }
-
-    pub(super) fn runner<'a>(
-        &self,
-        nomad: Nomad,
-        job: JobRef,
-        tell: Tell<'a>,
-    ) -> anyhow::Result<Runner<'a>> {
-        Ok(Runner {
-            nomad,
-            traffic: self.traffic.connect()?,
-            job,
-            deployable: None,
-            steps: None,
-            tell,
-        })
-    }
-
-    /// An order that neither promotes nor has steps.
-    pub(super) fn order(&self, runner: &Runner, goal: Goal, deployment: Option<String>) -> Order {
-        Order {
-            job: runner.job.clone(),
-            goal,
-            deployment,
-            rules: Rules {
-                promote: false,
-                catalog: true,
-                placement_timeout: self.placement_timeout,
-                max_failures: self.max_failures,
-            },
-            schedule: None,
-            drain: Drain::default(),
+impl RunnerArgs {
+    pub(super) fn rules(&self, promote: bool) -> Rules {
+        Rules {
+            promote,
+            catalog: true,
+            placement_timeout: self.placement_timeout,
+            max_failures: self.max_failures,
         }
     }
 
-    /// Runs `order` until it ends, the time is up, or a signal comes.
+    pub(super) fn notifier(&self) -> anyhow::Result<Notifier> {
+        Notifier::new(&self.notify)
+    }
+}
+
+/// One command's run.
+pub(super) struct Errand {
+    verb: &'static str,
+    started: Instant,
+    pub(super) order: Order,
+    pub(super) deployable: Option<Deployable>,
+    pub(super) steps: Option<Steps>,
+    /// How long steps and a bake may take, whoever runs them.
+    pub(super) judging: Duration,
+}
+
+impl Errand {
+    pub(super) fn judge_by(&mut self, steps: Option<Steps>) {
+        self.order.schedule = steps.as_ref().map(|steps| steps.schedule.clone());
+        self.judging = steps
+            .as_ref()
+            .map_or(self.judging, |steps| steps.schedule.longest());
+        self.steps = steps;
+    }
+}
+
+impl RolloutArgs {
+    pub(super) fn timeout(&self, judging: Duration) -> Duration {
+        self.timeout
+            .unwrap_or(Duration::from_secs(30 * 60) + judging)
+    }
+
+    /// One that neither promotes nor has steps.
+    pub(super) fn errand(
+        &self,
+        verb: &'static str,
+        job: JobRef,
+        goal: Goal,
+        started: Instant,
+    ) -> Errand {
+        let order = Order {
+            job,
+            goal,
+            deployment: None,
+            rules: self.runner.rules(false),
+            schedule: None,
+            drain: Drain::default(),
+            unattended: false,
+        };
+        Errand {
+            verb,
+            started,
+            order,
+            deployable: None,
+            steps: None,
+            judging: Duration::ZERO,
+        }
+    }
+
+    /// Runs `errand` until it ends, the time is up, or a signal comes.
     pub(super) async fn run(
         &self,
-        runner: &Runner<'_>,
-        order: Order,
-        start: Instant,
+        nomad: Nomad,
+        errand: Errand,
+        progress: &Progress,
     ) -> anyhow::Result<Report> {
-        let (signal, timeout) = (stop_signal()?, self.timeout(runner.steps.as_ref()));
+        let (signal, timeout) = (stop_signal()?, self.timeout(errand.judging));
         let stop = async {
             tokio::select! {
                 () = signal => Stop::Signal,
-                () = tokio::time::sleep_until(start + timeout) => Stop::TimeUp(timeout),
+                () = tokio::time::sleep_until(errand.started + timeout) => Stop::TimeUp(timeout),
             }
         };
-        let (job, promotes) = (&runner.job, order.rules.promote);
-        let (outcome, record) = runner.run(order, stop).await;
+        let (order, notifier) = (errand.order, self.runner.notifier()?);
+        let (job, promotes, region) = (
+            &order.job.clone(),
+            order.rules.promote,
+            nomad.region().map(str::to_owned),
+        );
+        let starts = promotes || matches!(order.goal, Goal::Deploy(_));
+        let runner = Runner {
+            nomad,
+            traffic: self.traffic.connect()?,
+            job: job.clone(),
+            deployable: errand.deployable,
+            steps: errand.steps,
+            author: Author {
+                runner: runner_name(errand.verb),
+                by: self
+                    .by
+                    .clone()
+                    .or_else(|| starter(|name| std::env::var(name).ok()).filter(|_| starts)),
+            },
+            notifier: &notifier,
+            tell: &|notice: Notice| progress.tell(notice),
+        };
+        let (outcome, record) = runner.run(order, &Watches::default(), stop).await;
+        drop(runner);
+        notifier.finish().await.into_iter().for_each(warn);
 
         let commands = Commands {
             job,
-            region: runner.nomad.region(),
+            region: region.as_deref(),
         };
         let mut text = describe(job, &outcome, &record)?;
         text += &advise(&commands, &outcome, &record, promotes)?;
@@ -127,181 +199,52 @@ impl RolloutArgs {
     }
 }
 
-fn describe(job: &JobRef, outcome: &Outcome, record: &Record) -> Result<String, std::fmt::Error> {
-    let version = record.job_version.map_or_else(
-        || job.to_string(),
-        |version| format!("version {version} of {job}"),
-    );
-    let mut text = match (&outcome.reason, outcome.ending) {
-        (Some(reason), ending) => format!("{ending}: {reason}\n"),
-        (None, Ending::Ready) => format!("ready: the canaries of {version} await promotion\n"),
-        (None, ending) => format!("{ending}: {version}\n"),
+/// What seats and records call this process.
+pub(super) fn runner_name(verb: &str) -> String {
+    format!("perch {verb} on {}", presence::host())
+}
+
+/// The CI run that this is part of, or else the user.
+fn starter(variable: impl Fn(&str) -> Option<String>) -> Option<String> {
+    let set = |name: &str| variable(name).filter(|value| !value.trim().is_empty());
+    let github = || {
+        let [server, repository, run] =
+            ["GITHUB_SERVER_URL", "GITHUB_REPOSITORY", "GITHUB_RUN_ID"].map(set);
+        Some(format!("{}/{}/actions/runs/{}", server?, repository?, run?))
     };
-    record
-        .warnings
-        .iter()
-        .try_for_each(|caveat| writeln!(text, "warning: {caveat}"))?;
-    if !record.steps.is_empty() {
-        text += &super::steps::describe(&record.steps);
-    }
-    if outcome.ending == Ending::Ready {
-        let rows = record.canaries.iter().map(|canary| {
-            let health = if canary.healthy {
-                "healthy"
-            } else {
-                "not healthy"
-            };
-            [
-                short(&canary.alloc_id),
-                &canary.group,
-                &canary.node,
-                canary.address.as_deref().unwrap_or("-"),
-                health,
-            ]
-            .map(str::to_owned)
-        });
-        text += &table(["CANARY", "GROUP", "NODE", "ADDRESS", "HEALTH"], rows);
-    }
-    outcome
-        .shortfalls
-        .iter()
-        .try_for_each(|shortfall| writeln!(text, "{shortfall}"))?;
-    if outcome.ending == Ending::Unplaced
-        && record.job_version.is_some()
-        && record.deployment_id.is_none()
-    {
-        text += "there is no deployment to fail, so Nomad places them once there is room, \
-                 unless the job is stopped\n";
-    }
-    for failure in &record.failures {
-        writeln!(
-            text,
-            "allocation {} of group {:?} on node {}",
-            short(&failure.alloc_id),
-            failure.group,
-            failure.node
-        )?;
-        let mut section = |title: String, lines: &[String]| match lines {
-            [] => Ok(()),
-            _ => writeln!(text, "  {title}\n    {}", lines.join("\n    ")),
-        };
-        section("failing checks".into(), &failure.checks)?;
-        for task in &failure.tasks {
-            section(format!("events of task {:?}", task.name), &task.events)?;
-            section(format!("stderr of task {:?}", task.name), &task.stderr)?;
-        }
-    }
-    Ok(text)
+    let others = [
+        "CI_JOB_URL",
+        "CI_PIPELINE_URL",
+        "BUILDKITE_BUILD_URL",
+        "CIRCLE_BUILD_URL",
+        "DRONE_BUILD_LINK",
+        "BUILD_URL",
+        "SUDO_USER",
+        "USER",
+    ];
+    github().or_else(|| others.into_iter().find_map(set))
 }
 
-/// What is left to do, and the commands that do it.
-fn advise(
-    commands: &Commands,
-    outcome: &Outcome,
-    record: &Record,
-    promotes: bool,
-) -> Result<String, std::fmt::Error> {
-    let mut text = String::new();
-    let perch = |verb| commands.perch(verb, record.deployment_id.as_deref());
-    if outcome.ending == Ending::Ready {
-        writeln!(
-            text,
-            "to promote: {}\nto abort:   {}",
-            perch("promote"),
-            perch("abort")
-        )?;
-    } else if !record.promoted && !record.backed_out {
-        text += match record.lease_ended {
-            Some(true) => "the share is set to 0%\n",
-            Some(false) => "the share falls to 0% within a minute\n",
-            None => "",
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_ci_run_is_named_rather_than_its_user() {
+        let among = |pairs: &[(&str, &str)]| {
+            starter(|name| Some(pairs.iter().find(|pair| pair.0 == name)?.1.to_owned()))
         };
-    }
-    match record.unfinished {
-        Some(Unfinished::Submission) => text += "nothing was submitted\n",
-        Some(Unfinished::Reply) => {
-            text += "Nomad may have taken the job; to carry on, run the same command again\n"
-        }
-        Some(Unfinished::Steps) => text += "to resume, run the same command again\n",
-        Some(Unfinished::Following) => {
-            let resume = perch(if promotes { "promote" } else { "wait" });
-            writeln!(
-                text,
-                "the deployment was left as it is; to resume: {resume}"
-            )?;
-        }
-        Some(Unfinished::Abort) => writeln!(
-            text,
-            "the abort is not finished; to finish it: {}",
-            perch("abort")
-        )?,
-        None => {}
-    }
-    if let Some(id) = record.deployment_id.as_ref().filter(|_| record.paused) {
-        let resume = commands.nomad(["deployment", "resume"], &[short(id)]);
-        writeln!(
-            text,
-            "it is paused; once the instances pass in Consul, the same command resumes it, as does: {resume}"
-        )?;
-    }
-    if let Some(revert) = &record.revert {
-        let version = revert.job_version;
-        writeln!(
-            text,
-            "the job was reverted to its last stable version, as version {version}"
-        )?;
-        if revert.awaits_promotion {
-            let promote = commands.perch("promote", revert.deployment_id.as_deref());
-            writeln!(
-                text,
-                "the revert has canaries of its own, and awaits promotion: {promote}"
-            )?;
-        }
-    }
-    if let Some(version) = record.stable_version {
-        let revert = commands.nomad(
-            ["job", "revert"],
-            &["-detach", "--", &commands.job.id, &version.to_string()],
+        let github = [
+            ("GITHUB_SERVER_URL", "https://git.example.test"),
+            ("GITHUB_REPOSITORY", "a/b"),
+            ("GITHUB_RUN_ID", "7"),
+            ("USER", "runner"),
+        ];
+        assert_eq!(
+            among(&github).unwrap(),
+            "https://git.example.test/a/b/actions/runs/7"
         );
-        writeln!(
-            text,
-            "to go back: {revert} && {}",
-            commands.perch("promote", None)
-        )?;
-    }
-    Ok(text)
-}
-
-/// Command lines that a shell reads back as meant, whatever the job is called.
-struct Commands<'a> {
-    job: &'a JobRef,
-    region: Option<&'a str>,
-}
-
-impl Commands<'_> {
-    fn perch(&self, verb: &str, deployment: Option<&str>) -> String {
-        let (id, mut words) = (&*self.job.id, vec!["perch", verb]);
-        let is_dashed = id.starts_with('-');
-        words.extend((!is_dashed).then_some(id));
-        words.extend(self.place(["--namespace", "--region"]));
-        words.extend(deployment.into_iter().flat_map(|id| ["--deployment", id]));
-        words.extend(is_dashed.then_some(["--", id]).into_iter().flatten());
-        shlex::try_join(words).unwrap_or_default()
-    }
-
-    fn nomad(&self, command: [&str; 2], args: &[&str]) -> String {
-        let words = ["nomad"]
-            .into_iter()
-            .chain(command)
-            .chain(self.place(["-namespace", "-region"]));
-        shlex::try_join(words.chain(args.iter().copied())).unwrap_or_default()
-    }
-
-    fn place(&self, flags: [&'static str; 2]) -> impl Iterator<Item = &str> {
-        let namespace = Some(&*self.job.namespace).filter(|&name| name != "default");
-        let given = flags.into_iter().zip([namespace, self.region]);
-        given
-            .filter_map(|(flag, value)| Some([flag, value?]))
-            .flatten()
+        assert_eq!(among(&github[1..]).unwrap(), "runner");
+        assert_eq!(among(&[("BUILD_URL", " ")]), None);
     }
 }

@@ -3,185 +3,213 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::ensure;
 use reqwest::header::HeaderValue;
 
 use super::options::{DrainArgs, duration};
-use super::output::table;
+use super::output::{Usage, table};
 use crate::clients::prometheus::Prometheus;
-use crate::model::{Figures, Share, StepResult};
-use crate::plan::rollout::Order;
-use crate::plan::rollout::evidence::Timing;
-use crate::run::release::{Analysis, Probe, Steps};
+use crate::model::policy::probe_path;
+use crate::model::{Figures, Job, Ladder, Policy, StepResult};
+use crate::plan::rollout::Drain;
+use crate::run::release::{Analysis, Instruments, Steps};
 
+const PROMETHEUS: &str = "PERCH_PROMETHEUS";
+
+/// Each of the first five wins over the job's key of that name.
 #[derive(clap::Args)]
 #[command(next_help_heading = "Gradual rollout")]
 pub(super) struct StepArgs {
     /// Raise the canaries' share through these percentages, judge each step, and promote or roll
-    /// back
-    #[arg(long, value_name = "5,25,50", value_parser = shares)]
-    steps: Option<Shares>,
+    /// back; a step may have its own time, as in 5:10m,25,50 [default: the job's perch_steps]
+    #[arg(long, value_name = "5,25,50")]
+    steps: Option<Ladder>,
 
-    /// The least time at each step
-    #[arg(
-        long,
-        value_name = "TIME",
-        default_value = "5m",
-        value_parser = duration,
-        requires = "steps"
-    )]
-    step_time: Duration,
+    /// The least time at each step [default: the job's perch_step_time, or 5m]
+    #[arg(long, value_name = "TIME", value_parser = duration)]
+    step_time: Option<Duration>,
 
-    /// How much longer to wait for enough data [default: the step time]
-    #[arg(long, value_name = "TIME", value_parser = duration, requires = "steps")]
-    hold: Option<Duration>,
-
-    /// The requests that each role must have had for a step to pass
-    #[arg(
-        long,
-        value_name = "N",
-        default_value_t = 100,
-        value_parser = clap::value_parser!(u64).range(1..),
-        requires = "steps"
-    )]
-    min_requests: u64,
-
-    /// Compare the roles by sending GET requests for this path straight to their instances
-    #[arg(long, value_name = "PATH", value_parser = path, requires = "steps")]
+    /// Compare the roles by sending GET requests for this path straight to their instances [default:
+    /// the job's perch_probe]
+    #[arg(long, value_name = "PATH", value_parser = probe_path)]
     probe: Option<String>,
 
-    /// Probes per second, to each role
-    #[arg(
-        long,
-        value_name = "N",
-        default_value_t = 20,
-        value_parser = clap::value_parser!(u32).range(1..=500),
-        requires = "probe"
-    )]
-    probe_rate: u32,
+    /// Go on judging until this long after the last instance is replaced, and roll back on harm
+    /// [default: the job's perch_bake]
+    #[arg(long, value_name = "TIME", value_parser = duration, conflicts_with = "no_promote")]
+    bake: Option<Duration>,
 
-    /// The Host header of probes
-    #[arg(long, value_name = "NAME", requires = "probe")]
-    probe_host: Option<HeaderValue>,
-
-    /// Compare the roles by Traefik's metrics in this Prometheus
-    #[arg(long, value_name = "URL", requires = "steps")]
-    prometheus: Option<String>,
-
-    /// Use Prometheus only for the queries of --analysis
-    #[arg(long, requires_all = ["prometheus", "analysis"])]
-    no_traefik_metrics: bool,
-
-    /// An HCL file with queries, commands and webhooks
-    #[arg(long, value_name = "FILE", requires = "steps")]
+    /// An HCL file with queries, commands and webhooks [default: the job's perch_analysis]
+    #[arg(long, value_name = "FILE")]
     analysis: Option<PathBuf>,
 
     /// Stop after the last step, at its share
-    #[arg(long, requires = "steps")]
+    #[arg(long)]
     pub(super) no_promote: bool,
 
+    /// Ignore the job's perch_steps
+    #[arg(long, conflicts_with = "steps")]
+    pub(super) no_steps: bool,
+
     #[command(flatten)]
-    drain: DrainArgs,
+    instruments: InstrumentArgs,
+}
+
+/// What the controller has too.
+#[derive(clap::Args)]
+#[command(next_help_heading = "Gradual rollout")]
+pub(super) struct InstrumentArgs {
+    /// How much longer a step waits for enough data [default: its own time]
+    #[arg(long, value_name = "TIME", value_parser = duration)]
+    hold: Option<Duration>,
+
+    /// The requests that each role must have had for a step to pass [default: 100]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
+    min_requests: Option<u64>,
+
+    /// Probes per second, to each role [default: 20]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=500))]
+    probe_rate: Option<u32>,
+
+    /// The Host header of probes
+    #[arg(long, value_name = "NAME")]
+    probe_host: Option<HeaderValue>,
+
+    /// Compare the roles by Traefik's metrics in this Prometheus
+    #[arg(long, env = PROMETHEUS, hide_env_values = true, value_name = "URL")]
+    prometheus: Option<String>,
+
+    /// Use Prometheus only for the queries of an analysis
+    #[arg(long, requires = "prometheus")]
+    no_traefik_metrics: bool,
+
+    /// Where to find the file that a job's perch_analysis names
+    #[arg(long, value_name = "DIR")]
+    analysis_dir: Option<PathBuf>,
+
+    #[command(flatten)]
+    pub(super) drain: DrainArgs,
 }
 
 impl StepArgs {
-    pub(super) fn steps(&self) -> anyhow::Result<Option<Steps>> {
-        let Some(Shares(shares)) = &self.steps else {
-            return Ok(None);
-        };
-        let analysis = self
-            .analysis
-            .as_deref()
-            .map(Analysis::read)
-            .transpose()?
-            .unwrap_or_default();
-        ensure!(
-            self.prometheus.is_some() || !analysis.needs_prometheus(),
-            "the analysis has a query, which needs --prometheus"
-        );
-        Ok(Some(Steps {
-            shares: shares.clone(),
-            timing: Timing {
-                step: self.step_time,
-                hold: self.hold.unwrap_or(self.step_time),
-            },
-            min_requests: self.min_requests,
-            probe: self.probe.clone().map(|path| Probe {
-                path,
-                host: self.probe_host.clone(),
-                rate: self.probe_rate,
-            }),
-            prometheus: self
-                .prometheus
-                .as_deref()
-                .map(Prometheus::new)
-                .transpose()?,
-            traefik_metrics: !self.no_traefik_metrics,
-            analysis,
-        }))
-    }
-
-    pub(super) fn apply(&self, order: &mut Order, steps: Option<&Steps>) {
-        (order.schedule, order.drain) = (steps.map(Steps::schedule), self.drain.drain());
-    }
-}
-
-#[derive(Clone)]
-struct Shares(Vec<Share>);
-
-fn shares(text: &str) -> Result<Shares, String> {
-    let shares = text
-        .split(',')
-        .map(str::parse)
-        .collect::<Result<Vec<Share>, _>>()?;
-    match shares.is_sorted_by(|lower, higher| lower < higher) && shares[0] != Share::NONE {
-        true => Ok(Shares(shares)),
-        false => Err("the steps must be above 0 and rise, as in 5,25,50".into()),
-    }
-}
-
-fn path(text: &str) -> Result<String, &'static str> {
-    match text.trim() {
-        url if url.contains("://") && !url.starts_with('/') => {
-            Err("give only the path; probes go to the instances' own addresses")
+    /// The flags, laid over the policy of `job`.
+    pub(super) fn steps(&self, job: Option<&Job>) -> anyhow::Result<Option<Steps>> {
+        let job = job.filter(|job| !self.no_steps && (self.steps.is_some() || Policy::is_in(job)));
+        let policy = self
+            .policy()
+            .or(job.map(Policy::of).transpose()?.unwrap_or_default());
+        if policy.steps.is_none() && self.has_flags() {
+            let why = "the flags of a gradual rollout need --steps, or perch_steps in the job";
+            return Err(Usage(why).into());
         }
-        path => Ok(format!("/{}", path.trim_start_matches('/'))),
+        if policy.steps.is_none() {
+            return Ok(None);
+        }
+        let analysis = self.analysis.as_deref().map(Analysis::read).transpose()?;
+        let mut steps = self.instruments.instruments()?.steps(&policy, analysis)?;
+        // Steps that are asked for by name are meant for this very version.
+        steps
+            .iter_mut()
+            .for_each(|own| own.schedule.trusts_reverts = self.steps.is_none());
+        Ok(steps)
     }
+
+    /// Whether `job` has steps, and nothing is asked that a controller would not do.
+    pub(super) fn asks_only_for_the_policy_of(&self, job: &Job) -> bool {
+        Policy::is_in(job)
+            && !self.no_steps
+            && !self.has_flags()
+            && self.instruments.analysis_dir.is_none()
+    }
+
+    pub(super) fn drain(&self) -> Drain {
+        self.instruments.drain.drain()
+    }
+
+    fn policy(&self) -> Policy {
+        Policy {
+            steps: self.steps.clone(),
+            step_time: self.step_time,
+            probe: self.probe.clone(),
+            bake: self.bake,
+            analysis: None,
+        }
+    }
+
+    fn has_flags(&self) -> bool {
+        let own = &self.instruments;
+        let given = [
+            self.policy() != Policy::default(),
+            self.analysis.is_some(),
+            self.no_promote,
+            own.hold.is_some(),
+            own.min_requests.is_some(),
+            own.probe_rate.is_some(),
+            own.probe_host.is_some(),
+            own.prometheus != std::env::var(PROMETHEUS).ok(),
+            own.no_traefik_metrics,
+        ];
+        given.contains(&true)
+    }
+}
+
+impl InstrumentArgs {
+    pub(super) fn instruments(&self) -> anyhow::Result<Instruments> {
+        let prometheus = self
+            .prometheus
+            .as_deref()
+            .filter(|url| !url.trim().is_empty());
+        Ok(Instruments {
+            hold: self.hold,
+            min_requests: self.min_requests.unwrap_or(100),
+            probe_rate: self.probe_rate.unwrap_or(20),
+            probe_host: self.probe_host.clone(),
+            prometheus: prometheus.map(Prometheus::new).transpose()?,
+            traefik_metrics: !self.no_traefik_metrics,
+            analysis_dir: self.analysis_dir.clone(),
+        })
+    }
+}
+
+pub(super) fn describe(steps: &[StepResult]) -> String {
+    describe_with_bake(steps, None)
 }
 
 /// Each pair of figures is the canaries', then the promoted instances'.
-pub(super) fn describe(steps: &[StepResult]) -> String {
-    let rows = steps.iter().flat_map(|step| {
-        let row = |source: String, [requests, errors, latency]: [String; 3]| {
-            [
-                format!("{}%", step.share),
-                format!("{} s", step.seconds),
-                source,
-                requests,
-                errors,
-                latency,
-                step.verdict.to_string(),
-            ]
-        };
-        let measured = step.evidence.iter().map(|measure| {
-            let both = |show: fn(&Figures) -> Option<String>| {
-                [&measure.canary, &measure.stable]
-                    .map(|figures| show(figures).unwrap_or_else(|| "-".into()))
-                    .join(" / ")
+pub(super) fn describe_with_bake(steps: &[StepResult], bake: Option<&StepResult>) -> String {
+    let steps = steps.iter().map(|step| (format!("{}%", step.share), step));
+    let rows = steps
+        .chain(bake.map(|bake| ("bake".into(), bake)))
+        .flat_map(|(label, step)| {
+            let row = |source: String, [requests, errors, latency]: [String; 3]| {
+                [
+                    label.clone(),
+                    format!("{} s", step.seconds),
+                    source,
+                    requests,
+                    errors,
+                    latency,
+                    step.verdict.to_string(),
+                ]
             };
-            let figures = [
-                both(|figures| Some(figures.requests.to_string())),
-                both(|figures| Some(format!("{:.1}%", figures.error_percent?))),
-                both(|figures| Some(format!("{:.1} ms", figures.mean_latency_ms?))),
-            ];
-            row(format!("{} {}", measure.service, measure.source), figures)
+            let measured = step.evidence.iter().map(|measure| {
+                let both = |show: fn(&Figures) -> Option<String>| {
+                    [&measure.canary, &measure.stable]
+                        .map(|figures| show(figures).unwrap_or_else(|| "-".into()))
+                        .join(" / ")
+                };
+                let figures = [
+                    both(|figures| Some(figures.requests.to_string())),
+                    both(|figures| Some(format!("{:.1}%", figures.error_percent?))),
+                    both(|figures| Some(format!("{:.1} ms", figures.mean_latency_ms?))),
+                ];
+                row(format!("{} {}", measure.service, measure.source), figures)
+            });
+            let unmeasured = step
+                .evidence
+                .is_empty()
+                .then(|| row("health".into(), ["-"; 3].map(String::from)));
+            Vec::from_iter(measured.chain(unmeasured))
         });
-        let unmeasured = step
-            .evidence
-            .is_empty()
-            .then(|| row("health".into(), ["-"; 3].map(String::from)));
-        Vec::from_iter(measured.chain(unmeasured))
-    });
     table(
         [
             "SHARE",

@@ -1,15 +1,19 @@
 //! `perch wait`
 
+use std::time::Duration;
+
 use tokio::time::Instant;
 
 use super::options::Target;
 use super::output::Report;
 use super::progress::Progress;
 use super::rollout::RolloutArgs;
+use crate::model::Policy;
 use crate::plan::rollout::Goal;
-use crate::run::release::Notice;
 
 /// Follow a job that something else submitted, as `deploy` would
+///
+/// If a controller or another command drives the release, this gives its result.
 #[derive(clap::Args)]
 pub(super) struct Args {
     #[command(flatten)]
@@ -21,14 +25,17 @@ pub(super) struct Args {
 
 impl Args {
     pub(super) async fn run(self) -> anyhow::Result<Report> {
-        let (start, progress) = (Instant::now(), Progress::new());
-        let tell = |notice: Notice| progress.tell(notice);
-        let runner =
-            self.rollout
-                .runner(self.rollout.nomad.connect()?, self.target.job(), &tell)?;
-        let order = self
+        let (nomad, job) = (self.rollout.nomad.connect()?, self.target.job());
+        let mut errand = self
             .rollout
-            .order(&runner, Goal::Follow, self.target.deployment);
-        self.rollout.run(&runner, order, start).await
+            .errand("wait", job.clone(), Goal::Follow, Instant::now());
+        errand.order.deployment = self.target.deployment;
+        // Only the default timeout depends on it, and the run tells of whatever is wrong.
+        if let Ok(Ok(Some(live))) =
+            tokio::time::timeout(Duration::from_secs(2), nomad.job(&job)).await
+        {
+            errand.judging = Policy::of(&live).unwrap_or_default().usual_limit();
+        }
+        self.rollout.run(nomad, errand, &Progress::new()).await
     }
 }

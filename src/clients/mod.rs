@@ -5,3 +5,4 @@ pub(crate) mod http;
 pub(crate) mod nomad;
 pub(crate) mod prometheus;
 pub(crate) mod traefik;
+pub(crate) mod webhook;

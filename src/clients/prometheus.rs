@@ -15,6 +15,7 @@ const PROMETHEUS: System = System {
     address_variable: "--prometheus",
 };
 
+#[derive(Clone)]
 pub(crate) struct Prometheus(Http);
 
 pub(crate) struct Series {

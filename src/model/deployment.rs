@@ -6,7 +6,6 @@ use std::collections::BTreeMap;
 pub(crate) struct Deployment {
     pub(crate) id: String,
     pub(crate) create_index: u64,
-    pub(crate) modify_index: u64,
     pub(crate) job_version: u64,
     pub(crate) job_create_index: u64,
     pub(crate) status: DeploymentStatus,
@@ -15,6 +14,8 @@ pub(crate) struct Deployment {
     pub(crate) description: String,
     /// Its failure made Nomad submit the last stable version again.
     pub(crate) reverted: bool,
+    /// Someone failed it through the API, rather than Nomad by its own judgement.
+    pub(crate) was_failed: bool,
 }
 
 impl Deployment {
@@ -87,6 +88,7 @@ pub(crate) struct GroupProgress {
     pub(crate) promoted: bool,
     pub(crate) auto_promote: bool,
     pub(crate) desired_total: usize,
+    pub(crate) healthy: usize,
 }
 
 impl GroupProgress {

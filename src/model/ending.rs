@@ -17,6 +17,14 @@ pub(crate) enum Ending {
 }
 
 impl Ending {
+    /// Whether nothing more can come of a release that has ended so.
+    pub(crate) fn is_final(self) -> bool {
+        !matches!(
+            self,
+            Self::Ready | Self::Inconclusive | Self::Error | Self::Timeout
+        )
+    }
+
     pub(crate) fn exit_code(self) -> u8 {
         match self {
             Self::Ready | Self::Complete | Self::Unchanged | Self::Aborted | Self::Passed => 0,

@@ -39,7 +39,7 @@ pub(crate) use stored::entry::{
 };
 pub(crate) use stored::keeper::Keeper;
 pub(crate) use stored::presence::{Prefixes, Presence};
-pub(crate) use stored::release::{Phase, Release, Seat, Seats, Timestamp, Told};
+pub(crate) use stored::release::{Phase, Release, Seat, Seats, Timestamp};
 pub(crate) use stored::split::{Candidacy, Revision, Split, StoredSplit};
 pub(crate) use stored::step::{EvidenceRow, Figures, Instrument, StepResult, Verdict};
 pub(crate) use stored::surge::{Surge, Widened};

@@ -77,6 +77,14 @@ impl Policy {
         rungs.map(step).collect()
     }
 
+    /// The longest that its steps and bake take, if each step may hold for its own time again.
+    pub(crate) fn usual_limit(&self) -> Duration {
+        let steps = self.timed_steps();
+        // The probes before the first step have as long as it has.
+        let times = steps.iter().chain(steps.first()).map(|step| 2 * step.time);
+        times.chain(self.bake).sum()
+    }
+
     /// Ignores a key that is not among [`Self::KEYS`].
     pub(super) fn set(&mut self, key: &str, value: &str) -> Result<(), String> {
         match key {

@@ -2,8 +2,10 @@
 
 pub(crate) mod adopt;
 pub(crate) mod board;
+pub(crate) mod commands;
 pub(crate) mod control;
 pub(crate) mod diagnose;
+pub(crate) mod notices;
 pub(crate) mod reconcile;
 pub(crate) mod rollout;
 pub(crate) mod routing;

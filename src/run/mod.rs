@@ -1,10 +1,13 @@
 //! The loops, which carry out what `plan` decides, and what they share.
 
 pub(crate) mod agent;
+pub(crate) mod controller;
 pub(crate) mod history;
 pub(crate) mod jobfile;
 pub(crate) mod monitor;
+pub(crate) mod notifier;
 pub(crate) mod page;
+pub(crate) mod presence;
 pub(crate) mod release;
 pub(crate) mod retry;
 pub(crate) mod status;

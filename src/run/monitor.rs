@@ -28,8 +28,12 @@ impl Monitor {
         *self.details.lock().unwrap_or_else(PoisonError::into_inner) = Some(details);
     }
 
-    /// Serves until the task is dropped.
-    pub(crate) async fn listen(&self, address: SocketAddr) -> anyhow::Result<Task> {
+    /// Serves those and `more` until the task is dropped.
+    pub(crate) async fn listen(
+        &self,
+        address: SocketAddr,
+        more: axum::Router,
+    ) -> anyhow::Result<Task> {
         let listener = tokio::net::TcpListener::bind(address)
             .await
             .with_context(|| format!("cannot listen on {address}"))?;
@@ -57,7 +61,7 @@ impl Monitor {
                 recorder.render(),
             )
         };
-        let app = axum::Router::new()
+        let app = more
             .route("/healthz", get(health))
             .route("/v1/status", get(status))
             .route("/metrics", get(metrics));
@@ -115,6 +119,22 @@ fn describe() {
     describe_histogram!(
         "perch_handoff_seconds",
         "From Nomad's stop of a held instance to its removal"
+    );
+    describe_gauge!(
+        "perch_releases_driven",
+        "Releases that this controller is driving"
+    );
+    describe_gauge!(
+        "perch_releases_stuck",
+        "Releases that are inconclusive or in error, and need a person"
+    );
+    describe_counter!(
+        "perch_releases_total",
+        "Releases that this controller has driven to a result"
+    );
+    describe_counter!(
+        "perch_notifications_failed_total",
+        "Posts to --notify that failed or were dropped"
     );
     // An alert on an increase misses the step from absent to 1.
     counter!("perch_holds_expired_total").increment(0);

@@ -23,6 +23,7 @@ mod lifecycle;
 mod overlay;
 mod page;
 mod policy;
+mod receiver;
 mod rollback;
 mod routing_by_name;
 mod run;

@@ -1,1 +1,105 @@
 //! Going back to an earlier version.
+
+use harness::sandbox::Signal;
+use harness::wait_for;
+use serde_json::{Value, json};
+
+use crate::stage::Stage;
+
+/// The count, the canaries and the version of the job that Nomad has.
+fn shape(stage: &Stage) -> Value {
+    let group = &stage.nomad.get(&format!("job/{}", stage.name))["TaskGroups"][0];
+    assert!(!group["Constraints"].to_string().contains("perch"));
+    json!([
+        group["Count"],
+        group["Update"]["Canary"],
+        group["Tasks"][0]["Env"]["VERSION"]
+    ])
+}
+
+#[test]
+fn a_rollback_keeps_the_count_loses_no_request_and_is_finished_by_the_same_command() {
+    let stage = Stage::shared("undone").beside_nomad();
+    let (job, name) = (stage.job().ordinary(), &*stage.name);
+    stage.nomad.deploy(&job);
+    stage
+        .run(&["rollback", name])
+        .exits(1)
+        .warns("no earlier version");
+    stage.deploy(&job.version("v2"), &["--promote"]).exits(0);
+    // The version before the present one is then just as bad.
+    stage.nomad.deploy(&job.version("v2").count(2));
+    stage.route().await_only("v2");
+    stage
+        .run(&["rollback", name, "--to", "9"])
+        .exits(1)
+        .warns("it has 2, 1, 0");
+
+    let load = stage.route().load();
+    let first = stage.start(&["rollback", name]);
+    first.await_line("moved 100% of the traffic");
+    first.signal(Signal::SIGKILL);
+    stage.route().await_only("v1");
+    stage
+        .run(&["rollback", name, "--json"])
+        .exits(0)
+        .result("complete");
+    stage.await_rollout();
+    load.assert_lossless(&["v1", "v2"]);
+    assert_eq!(shape(&stage), json!([2, 1, "v1"]));
+
+    stage
+        .run(&["rollback", name])
+        .exits(0)
+        .prints("unchanged: the job already runs");
+    assert_eq!(shape(&stage), json!([2, 1, "v1"]));
+}
+
+#[test]
+fn canaries_that_have_traffic_are_drained_first_and_no_instance_is_replaced() {
+    let stage = Stage::shared("withdrawn");
+    stage.canary_release(&stage.job());
+    let kept = stage
+        .live()
+        .into_iter()
+        .find(|alloc| !alloc.canary)
+        .unwrap();
+    stage.split("50");
+    let load = stage.route().load();
+    load.run_for(10);
+    let run = stage.run(&["rollback", &stage.name, "--drain", "1s", "--by", "on call"]);
+    run.exits(0)
+        .warns("withdrew")
+        .prints("runs what version 0 did");
+    stage.await_rollout();
+    load.assert_lossless(&["v1", "v2"]);
+    assert_eq!(
+        (shape(&stage), &stage.live()[0].id),
+        (json!([1, 1, "v1"]), &kept.id)
+    );
+
+    let records = stage.consul.values("perch/v1/release/default/withdrawn/");
+    let told = Vec::from_iter(
+        records
+            .iter()
+            .map(|own| json!([own["result"], own["back_to"]])),
+    );
+    assert_eq!(told, [json!(["aborted", null]), json!(["complete", 0])]);
+    assert_eq!(records[1]["by"], "on call");
+}
+
+#[test]
+fn without_room_for_a_canary_of_each_instance_it_starts_as_many_as_fit() {
+    let stage = Stage::shared("cramped");
+    // One to a node, and there are two.
+    let alone = json!({ "Operand": "distinct_hosts", "RTarget": "true" });
+    let job = stage.job().count(2).shutdown_delay(1);
+    let job = job.group(|group| group["Constraints"].as_array_mut().unwrap().push(alone));
+    stage.nomad.deploy(&job);
+    stage.nomad.deploy(&job.version("v2").canaries(0));
+    let run = stage.run(&["rollback", &stage.name, "--placement-timeout", "1m"]);
+    run.exits(0).prints("has room for 0 more instances");
+    let versions = || stage.route().sample(4);
+    wait_for("the old version", versions, |tally| tally.count("v1") == 4);
+    assert_eq!(shape(&stage), json!([2, 1, "v1"]));
+}

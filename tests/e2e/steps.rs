@@ -3,14 +3,13 @@
 mod beforehand;
 mod interference;
 
-use std::sync::{Arc, Mutex};
-
 use harness::job::Job;
 use harness::load::Load;
 use harness::sandbox::Signal;
 use harness::wait_until;
 use serde_json::{Value, json};
 
+use crate::receiver::Receiver;
 use crate::run::Run;
 use crate::stage::Stage;
 
@@ -41,7 +40,7 @@ fn in_steps(stage: &Stage, job: &Job, steps: &str, args: &[&str]) -> Run {
     )
 }
 
-fn verdicts(json: &Value) -> Vec<String> {
+pub fn verdicts(json: &Value) -> Vec<String> {
     json["steps"]
         .as_array()
         .unwrap()
@@ -50,31 +49,11 @@ fn verdicts(json: &Value) -> Vec<String> {
         .collect()
 }
 
-/// The URL of a webhook, and the events that it has had.
-fn webhook(runtime: &tokio::runtime::Runtime) -> (String, Arc<Mutex<Vec<Value>>>) {
-    let events = Arc::new(Mutex::new(Vec::new()));
-    let seen = events.clone();
-    let take = async move |body: String| {
-        seen.lock()
-            .unwrap()
-            .push(serde_json::from_str(&body).unwrap())
-    };
-    let listener = runtime
-        .block_on(tokio::net::TcpListener::bind("127.0.0.1:0"))
-        .unwrap();
-    let url = format!("http://{}", listener.local_addr().unwrap());
-    runtime.spawn(axum::serve(listener, axum::Router::new().fallback(take)).into_future());
-    (url, events)
-}
-
 #[test]
 fn a_good_release_passes_every_kind_of_evidence_and_loses_no_request() {
     let stage = Stage::shared("stepped");
-    let (prometheus, runtime) = (
-        stage.launch_prometheus().unwrap(),
-        tokio::runtime::Runtime::new().unwrap(),
-    );
-    let ((job, loads), (url, events)) = (serving(&stage), webhook(&runtime));
+    let (prometheus, receiver) = (stage.launch_prometheus().unwrap(), Receiver::start());
+    let (job, loads) = serving(&stage);
     let manual = std::fs::read_to_string(harness::repository("docs/steps.md")).unwrap();
     let analysis = manual
         .split("```hcl\n")
@@ -83,7 +62,7 @@ fn a_good_release_passes_every_kind_of_evidence_and_loses_no_request() {
         .split("```")
         .next()
         .unwrap()
-        .replace("env.WEBHOOK_URL", &json!(url).to_string());
+        .replace("env.WEBHOOK_URL", &json!(receiver.url).to_string());
     // The gate is closed the first time that it is asked at each step.
     let script = r#"echo "$0 $PERCH_SHARE" >>stepped.asked; [ "$(grep -c "$PERCH_SHARE" stepped.asked)" = 2 ] || exit 75"#;
     let analysis = stage.sandbox.write(
@@ -131,9 +110,8 @@ fn a_good_release_passes_every_kind_of_evidence_and_loses_no_request() {
         asked,
         "stepped-canary 25\n".repeat(2) + &"stepped-canary 50\n".repeat(2)
     );
-    let events: Vec<_> = events
-        .lock()
-        .unwrap()
+    let events: Vec<_> = receiver
+        .bodies()
         .iter()
         .map(|event| event["event"].clone())
         .collect();

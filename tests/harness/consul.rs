@@ -174,6 +174,16 @@ impl Consul {
         self.call(Method::DELETE, path, String::new()).unwrap();
     }
 
+    /// The JSON values under a prefix of keys, in the order of those.
+    pub fn values(&self, prefix: &str) -> Vec<Value> {
+        let keys = self
+            .try_get(&format!("kv/{prefix}?keys"))
+            .unwrap_or_default();
+        let keys = keys.as_array().into_iter().flatten();
+        keys.map(|key| self.get(&format!("kv/{}?raw", key.as_str().unwrap())))
+            .collect()
+    }
+
     pub fn try_get(&self, path: &str) -> Result<Value, String> {
         self.call(Method::GET, path, String::new())
     }

@@ -2,6 +2,7 @@
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use reqwest::{Method, StatusCode};
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::{Consul, FILTERED};
@@ -38,7 +39,7 @@ impl Consul {
         key: &str,
         index: Index,
     ) -> Result<(Option<Pair>, Index), Error> {
-        let (mut pairs, index) = pairs(self.http.get(&["kv", key]).after(index), key).await?;
+        let (mut pairs, index) = list(self.http.get(&["kv", key]).after(index), key).await?;
         Ok((pairs.pop(), index))
     }
 
@@ -49,7 +50,12 @@ impl Consul {
         index: Index,
     ) -> Result<(Vec<Pair>, Index), Error> {
         let request = self.http.get(&["kv", prefix]).query("recurse", true);
-        pairs(request.after(index), prefix).await
+        list(request.after(index), prefix).await
+    }
+
+    pub(super) async fn keys_under(&self, prefix: &str) -> Result<Vec<String>, Error> {
+        let request = self.http.get(&["kv", prefix]).query("keys", true);
+        Ok(list(request, prefix).await?.0)
     }
 
     /// Returns false, having written nothing, if the key has changed since `read`.
@@ -70,7 +76,10 @@ impl Consul {
     }
 }
 
-async fn pairs(request: Request<'_>, key: &str) -> Result<(Vec<Pair>, Index), Error> {
+async fn list<T: DeserializeOwned>(
+    request: Request<'_>,
+    key: &str,
+) -> Result<(Vec<T>, Index), Error> {
     // Policies grant the whole of `perch/v1/<kind>/`, or one namespace in it.
     let prefix = String::from_iter(key.split_inclusive('/').take(3));
     let right = format!("key:read on the prefix {prefix:?}");

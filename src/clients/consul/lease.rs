@@ -11,9 +11,17 @@ use crate::model::{JobRef, Revision, Split, StoredSplit};
 
 const RIGHT: &str = "session:write on the Consul agent's node";
 
+/// What becomes of a session's keys when it ends.
+#[derive(Clone, Copy, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum AtEnd {
+    Release,
+    Delete,
+}
+
 impl Consul {
     /// Consul ends it between 10 and 20 s after its last renewal.
-    pub(crate) async fn open_session(&self, name: &str) -> Result<String, Error> {
+    pub(crate) async fn open_session(&self, name: &str, at_end: AtEnd) -> Result<String, Error> {
         #[derive(Deserialize)]
         struct Session {
             #[serde(rename = "ID")]
@@ -24,7 +32,7 @@ impl Consul {
             "Name": name,
             "TTL": "10s",
             "LockDelay": "1ms",
-            "Behavior": "release",
+            "Behavior": at_end,
             "Checks": [],
             "NodeChecks": [],
         });

@@ -17,6 +17,7 @@ use serde_json::json;
 
 use crate::clients::http::{Endpoint, Error, Http, Index, System};
 use crate::model::{Instance, Registration};
+pub(crate) use lease::AtEnd;
 pub(crate) use survey::Survey;
 
 const CONSUL: System = System {

@@ -1,5 +1,7 @@
 //! The records of releases, and the seats of those who drive them.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use super::Consul;
 use super::kv::Pair;
 use crate::clients::http::{Error, Index};
@@ -49,11 +51,9 @@ impl Consul {
 
     /// Removes all but the newest of a job's records.
     pub(crate) async fn prune_releases(&self, job: &JobRef) -> Result<(), Error> {
-        let (pairs, _) = self
-            .pairs_under(&Release::prefix(job), Index::default())
-            .await?;
-        for pair in pairs.iter().rev().skip(Release::KEPT) {
-            self.delete(&pair.key).await?;
+        let keys = self.keys_under(&Release::prefix(job)).await?;
+        for key in keys.iter().rev().skip(Release::KEPT) {
+            self.delete(key).await?;
         }
         Ok(())
     }
@@ -66,6 +66,54 @@ impl Consul {
     ) -> Result<(Option<Occupant>, Index), Error> {
         let (pair, index) = self.pair(&Seat::key(job, version), index).await?;
         Ok((pair.as_ref().and_then(occupant), index))
+    }
+
+    /// A job's seats, by version.
+    pub(crate) async fn seats_of(
+        &self,
+        job: &JobRef,
+        index: Index,
+    ) -> Result<(BTreeMap<u64, Occupant>, Index), Error> {
+        let prefix = Seat::prefix(job);
+        let (pairs, index) = self.pairs_under(&prefix, index).await?;
+        let seat = |pair: &Pair| {
+            Some((
+                pair.key.strip_prefix(&prefix)?.parse().ok()?,
+                occupant(pair)?,
+            ))
+        };
+        Ok((pairs.iter().filter_map(seat).collect(), index))
+    }
+
+    /// For each job of `namespace`, something that changes with its split, its notes and its seats.
+    pub(crate) async fn revisions(
+        &self,
+        namespace: &str,
+        index: Index,
+    ) -> Result<(BTreeMap<JobRef, Vec<Revision>>, Index), Error> {
+        let (pairs, index) = self
+            .pairs_under(&StoredSplit::prefix(namespace), index)
+            .await?;
+        let mut revisions = BTreeMap::<_, Vec<_>>::new();
+        for pair in pairs {
+            if let Some(job) = JobRef::from_key(&pair.key) {
+                revisions.entry(job).or_default().push(pair.revision());
+            }
+        }
+        Ok((revisions, index))
+    }
+
+    /// The jobs of `namespace`, which may be `*`, that have a record.
+    pub(crate) async fn recorded_jobs(&self, namespace: &str) -> Result<BTreeSet<JobRef>, Error> {
+        let prefix = match namespace {
+            "*" => Release::PREFIX.to_owned(),
+            _ => format!("{}{namespace}/", Release::PREFIX),
+        };
+        let keys = self.keys_under(&prefix).await?;
+        Ok(keys
+            .iter()
+            .filter_map(|key| JobRef::from_key(key))
+            .collect())
     }
 
     /// Those of one namespace, or of all for `*`. The query also returns when a split changes.

@@ -4,6 +4,7 @@
 //! every perch entry has a check.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use serde::Deserialize;
@@ -18,7 +19,7 @@ pub(crate) struct Survey {
     /// For the names of Nomad's own entries, something that changes with their health and tags.
     pub(crate) sources: BTreeMap<String, BTreeSet<u64>>,
     /// Whether each entry passes.
-    pub(crate) entries: BTreeMap<EntryKey, bool>,
+    pub(crate) entries: Arc<BTreeMap<EntryKey, bool>>,
     pub(crate) has_agents: bool,
     /// The token was certainly not shown everything. Before Consul 1.11, it may not have been
     /// anyway.
@@ -73,8 +74,9 @@ impl Consul {
             }
             if let Some(key) = EntryKey::parse(&check.service_id) {
                 let node_fails = failing.contains(&check.node);
-                *survey.entries.entry(key.clone()).or_insert(true) &=
-                    check.status == "passing" && !node_fails;
+                *Arc::make_mut(&mut survey.entries)
+                    .entry(key.clone())
+                    .or_insert(true) &= check.status == "passing" && !node_fails;
                 survey
                     .names
                     .entry(check.service_name.clone())

@@ -108,6 +108,7 @@ impl Endpoint {
             base,
             shown,
             token: self.token,
+            turns: tokio::sync::Semaphore::new(super::IN_FLIGHT).into(),
             query: Vec::new(),
             basic_auth,
         })

@@ -5,12 +5,14 @@ mod error;
 mod reply;
 mod tls;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use reqwest::header::HeaderValue;
 use reqwest::{Method, RequestBuilder, StatusCode};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use tokio::sync::Semaphore;
 use url::Url;
 
 pub(crate) use endpoint::{Endpoint, Token};
@@ -20,6 +22,9 @@ pub(crate) use tls::TlsOptions;
 
 /// How many requests a client makes at once when it has many to make.
 pub(crate) const PARALLEL: usize = 4;
+/// The most that wait for an answer at once, blocking queries aside. Nomad takes 100 connections
+/// from one address, and a controller's runs share its clients.
+const IN_FLIGHT: usize = 32;
 const TIMEOUT: Duration = Duration::from_secs(10);
 /// How long a blocking query waits for a change, and so how long a hung one can go unnoticed.
 const WAIT: Duration = Duration::from_secs(60);
@@ -52,6 +57,7 @@ pub(crate) struct Http {
     shown: String,
     token: Token,
     basic_auth: Option<(String, String)>,
+    turns: Arc<Semaphore>,
     /// Sent with every request.
     pub(crate) query: Vec<(&'static str, String)>,
 }
@@ -168,7 +174,14 @@ impl Request<'_> {
         if let Some((user, password)) = &http.basic_auth {
             builder = builder.basic_auth(user, Some(password));
         }
-        let response = match tokio::time::timeout(timeout, builder.send()).await {
+        let send = async {
+            let _turn = match timeout > WAIT {
+                true => None,
+                false => http.turns.acquire().await.ok(),
+            };
+            builder.send().await
+        };
+        let response = match tokio::time::timeout(timeout, send).await {
             Ok(sent) => sent.map_err(|error| context.error(error.into()))?,
             Err(_) => return Err(context.error(Cause::Silent(timeout))),
         };

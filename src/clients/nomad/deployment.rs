@@ -17,8 +17,6 @@ pub(super) struct Wire {
     #[serde(default, rename = "JobID")]
     job_id: String,
     create_index: u64,
-    #[serde(default)]
-    modify_index: u64,
     job_version: u64,
     job_create_index: u64,
     status: String,
@@ -36,6 +34,8 @@ struct Group {
     promoted: bool,
     auto_promote: bool,
     desired_total: usize,
+    #[serde(default)]
+    healthy_allocs: usize,
 }
 
 impl Wire {
@@ -53,11 +53,12 @@ impl From<Wire> for Deployment {
             promoted: group.promoted,
             auto_promote: group.auto_promote,
             desired_total: group.desired_total,
+            healthy: group.healthy_allocs,
         };
         Self {
             id: wire.id,
             create_index: wire.create_index,
-            modify_index: wire.modify_index,
+            was_failed: wire.status_description.contains("marked as failed"),
             reverted: wire.status_description.contains(" - rolling back to"),
             job_version: wire.job_version,
             job_create_index: wire.job_create_index,

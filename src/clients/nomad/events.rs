@@ -1,12 +1,15 @@
-//! The event stream, for changes to Nomad's service registry. They do not wake a node's listing.
+//! The event stream: for Nomad's service registry, whose changes do not wake a node's listing, and
+//! for all the jobs of a namespace at once.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
 
 use serde::Deserialize;
+use serde::de::DeserializeOwned;
 
 use super::Nomad;
-use crate::clients::http::{Cause, Error, Index, Reply, null_as_default};
+use crate::clients::http::{Cause, Error, Index, Reply, Request, null_as_default};
+use crate::model::JobRef;
 
 /// Nomad sends a heartbeat every 30 s.
 const PATIENCE: Duration = Duration::from_secs(40);
@@ -28,19 +31,19 @@ impl Nomad {
                 request = request.query("topic", format!("Service:{key}"));
             }
         }
-        let mut events = ServiceEvents {
-            reply: request.send().await?,
-            buffer: Vec::new(),
-        };
-        events.next().await?;
-        Ok(events)
+        Stream::open(request).await.map(ServiceEvents)
+    }
+
+    /// The same for whatever bears on the releases of `namespace`, which may be `*`.
+    pub(crate) async fn job_events(&self, namespace: &str) -> Result<JobEvents, Error> {
+        let request = self.read(namespace, &["event", "stream"]);
+        let topics = ["Deployment", "Allocation", "Evaluation"].into_iter();
+        let request = topics.fold(request, |request, topic| request.query("topic", topic));
+        Stream::open(request).await.map(JobEvents)
     }
 }
 
-pub(crate) struct ServiceEvents {
-    reply: Reply,
-    buffer: Vec<u8>,
-}
+pub(crate) struct ServiceEvents(Stream);
 
 /// A service of this allocation was registered, changed or deregistered.
 pub(crate) struct ServiceEvent {
@@ -54,12 +57,6 @@ pub(crate) struct ServiceEvent {
 impl ServiceEvents {
     /// The next batch, which is empty for a heartbeat.
     pub(crate) async fn next(&mut self) -> Result<Vec<ServiceEvent>, Error> {
-        #[derive(Deserialize)]
-        #[serde(rename_all = "PascalCase")]
-        struct Batch {
-            #[serde(default, deserialize_with = "null_as_default")]
-            events: Vec<Event>,
-        }
         #[derive(Deserialize)]
         #[serde(rename_all = "PascalCase")]
         struct Event {
@@ -79,16 +76,86 @@ impl ServiceEvents {
             node: String,
         }
 
+        let event = |Event { index, payload }| ServiceEvent {
+            alloc: payload.service.alloc,
+            node: payload.service.node,
+            index,
+        };
+        Ok(self.0.next().await?.into_iter().map(event).collect())
+    }
+}
+
+pub(crate) struct JobEvents(Stream);
+
+pub(crate) struct JobEvent {
+    pub(crate) job: JobRef,
+    /// Otherwise it is of an allocation or an evaluation.
+    pub(crate) is_of_deployment: bool,
+}
+
+impl JobEvents {
+    /// The next batch, which is empty for a heartbeat.
+    pub(crate) async fn next(&mut self) -> Result<Vec<JobEvent>, Error> {
+        #[derive(Deserialize)]
+        #[serde(rename_all = "PascalCase")]
+        struct Event {
+            payload: Payload,
+        }
+        #[derive(Deserialize)]
+        #[serde(rename_all = "PascalCase")]
+        struct Payload {
+            deployment: Option<Subject>,
+            allocation: Option<Subject>,
+            evaluation: Option<Subject>,
+        }
+        #[derive(Deserialize)]
+        struct Subject {
+            #[serde(default, rename = "Namespace")]
+            namespace: String,
+            #[serde(default, rename = "JobID")]
+            id: String,
+        }
+
+        let event = |Event { payload }| {
+            let is_of_deployment = payload.deployment.is_some();
+            let Subject { namespace, id } = payload
+                .deployment
+                .or(payload.allocation)
+                .or(payload.evaluation)?;
+            Some(JobEvent {
+                job: JobRef { namespace, id },
+                is_of_deployment,
+            })
+        };
+        Ok(self.0.next().await?.into_iter().filter_map(event).collect())
+    }
+}
+
+/// A line of JSON for each batch.
+struct Stream {
+    reply: Reply,
+    buffer: Vec<u8>,
+}
+
+impl Stream {
+    async fn open(request: Request<'_>) -> Result<Self, Error> {
+        let (reply, buffer) = (request.send().await?, Vec::new());
+        let mut stream = Self { reply, buffer };
+        stream.next::<serde::de::IgnoredAny>().await?;
+        Ok(stream)
+    }
+
+    async fn next<T: DeserializeOwned>(&mut self) -> Result<Vec<T>, Error> {
+        #[derive(Deserialize)]
+        #[serde(rename_all = "PascalCase", bound = "T: DeserializeOwned")]
+        struct Batch<T> {
+            #[serde(default = "Vec::new", deserialize_with = "null_as_default")]
+            events: Vec<T>,
+        }
         loop {
             if let Some(end) = self.buffer.iter().position(|&byte| byte == b'\n') {
                 let line: Vec<u8> = self.buffer.drain(..=end).collect();
-                let batch: Batch = self.reply.parse(&line)?;
-                let event = |Event { index, payload }| ServiceEvent {
-                    alloc: payload.service.alloc,
-                    node: payload.service.node,
-                    index,
-                };
-                return Ok(batch.events.into_iter().map(event).collect());
+                return Ok(self.reply.parse::<Batch<T>>(&line)?.events);
             }
             let chunk = self.reply.chunk(PATIENCE).await?;
             self.buffer

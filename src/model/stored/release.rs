@@ -42,6 +42,9 @@ pub(crate) struct Release {
     /// It went back to what this version ran.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) back_to: Option<u64>,
+    /// The version with which its runner took the job back.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) reverted_as: Option<u64>,
     /// The [digest](crate::model::Job::digest) of its version.
     #[serde(default)]
     pub(crate) digest: String,
@@ -59,7 +62,8 @@ pub(crate) struct Release {
 /// What one receiver has been sent besides the start.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Told {
-    pub(crate) steps: usize,
+    /// The highest that has passed.
+    pub(crate) step: Option<Share>,
     pub(crate) result: Option<Ending>,
 }
 
@@ -112,6 +116,7 @@ impl Release {
             steps: Vec::new(),
             bake: None,
             back_to: None,
+            reverted_as: None,
             digest: String::new(),
             rejects: None,
             warnings: Vec::new(),
@@ -148,8 +153,15 @@ impl Release {
         self.interrupt();
     }
 
+    /// For when a runner or a person has taken it up again. Its next ending is news once more.
+    pub(crate) fn reopen(&mut self) {
+        (self.result, self.reason, self.ended) = (None, None, None);
+        self.told.values_mut().for_each(|told| told.result = None);
+        self.interrupt();
+    }
+
     /// Ends a step that its runner has left unfinished.
-    pub(crate) fn interrupt(&mut self) {
+    fn interrupt(&mut self) {
         let steps = self.steps.iter_mut().chain(&mut self.bake);
         for step in steps.filter(|step| step.verdict == Verdict::Running) {
             step.verdict = Verdict::Interrupted;
@@ -158,8 +170,7 @@ impl Release {
 
     /// Whether nothing more will come of it. With any other result, it awaits a person.
     pub(crate) fn is_over(&self) -> bool {
-        use Ending::{Error, Inconclusive, Ready};
-        !matches!(self.result, None | Some(Ready | Inconclusive | Error))
+        self.result.is_some_and(Ending::is_final)
     }
 }
 
@@ -185,8 +196,13 @@ impl Seat {
         }
     }
 
+    /// That of all the job's seats.
+    pub(crate) fn prefix(job: &JobRef) -> String {
+        StoredSplit::note_key(job, "seat-")
+    }
+
     pub(crate) fn key(job: &JobRef, version: u64) -> String {
-        StoredSplit::note_key(job, &format!("seat-{version}"))
+        format!("{}{version}", Self::prefix(job))
     }
 }
 
@@ -264,6 +280,7 @@ mod tests {
             release.key(),
             "perch/v1/release/shop/web,2feu/00000000000000000412-d"
         );
+        assert_eq!(JobRef::from_key(&release.key()), Some(release.job_ref()));
     }
 
     #[test]

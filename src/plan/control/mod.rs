@@ -1,11 +1,13 @@
 //! What the controller knows of each job, and what it does about it.
 
+mod duty;
 mod settle;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::model::{Deployment, JobRef, Release};
+use crate::model::{Deployment, Ending, JobRef, Release};
+pub(crate) use duty::{Duty, amendments, duty};
 pub(crate) use settle::settled;
 
 /// Of the jobs that have a record.
@@ -23,6 +25,17 @@ pub(crate) struct Dossier {
 }
 
 impl Dossier {
+    /// Whether a runner has left the canaries of the latest deployment undecided, for lack of data or
+    /// through an error.
+    pub(crate) fn needs_person(&self) -> bool {
+        let result = self.present().and_then(|release| release.result);
+        matches!(result, Some(Ending::Inconclusive | Ending::Error))
+            && self
+                .deployment
+                .as_ref()
+                .is_some_and(Deployment::is_in_canary)
+    }
+
     /// The record of the latest deployment.
     pub(crate) fn present(&self) -> Option<&Release> {
         let id = &self.deployment.as_ref()?.id;

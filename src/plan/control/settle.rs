@@ -19,8 +19,18 @@ pub(crate) fn settled(
     let (result, reason) = match deployment.map(|own| (own.status, own)) {
         Some((_, own)) if own.is_active() => {
             if own.is_promoted() && !matches!(release.phase, Phase::BackingOut) {
-                (release.result, release.reason, release.ended) = (None, None, None);
+                release.reopen();
                 release.phase = Phase::Replacing;
+            }
+            let is_ready =
+                own.is_in_canary() && release.runner.is_none() && release.phase == Phase::Starting;
+            if is_ready
+                && own
+                    .groups
+                    .values()
+                    .all(|group| group.healthy >= group.desired_canaries)
+            {
+                release.phase = Phase::Ready;
             }
             return release;
         }

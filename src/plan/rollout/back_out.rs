@@ -6,7 +6,8 @@ use std::time::{Duration, Instant};
 use super::turn::{Flow, Halt, Turn, act, end, wait, wait_quietly};
 use super::withdrawal::{Withdrawal, no_later_than};
 use super::{
-    Action, Caveat, Drain, Event, Keys, Outcome, Read, Revert, Snapshot, Source, Stage, surge,
+    Action, Caveat, Drain, Event, Keys, Outcome, Read, Revert, RollingBack, Snapshot, Source,
+    Stage, seat, surge,
 };
 use crate::model::{Deployment, DeploymentStatus, Ending, Job, JobKind, Placement, Steer, short};
 
@@ -26,13 +27,32 @@ pub(super) struct BackingOut {
     /// An abort says first if it leaves a service with nothing.
     must_warn: bool,
     withdrawal: Option<Withdrawal>,
+    cause: Cause,
+    /// The rollback for which this clears the way.
+    then: Option<Box<RollingBack>>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Cause {
+    /// perch or Nomad has found the version bad.
+    Rejection,
+    Abort,
+    /// Someone has failed, stopped or purged it in Nomad.
+    Elsewhere,
 }
 
 impl BackingOut {
-    pub(super) fn abort(turn: &mut Turn, job: &Job, deployment: &Deployment) -> Stage {
+    pub(super) fn abort(
+        turn: &mut Turn,
+        job: &Job,
+        deployment: &Deployment,
+        then: Option<Box<RollingBack>>,
+    ) -> Stage {
+        seat::open(turn, job, deployment, true);
         let outcome = Outcome::good(Ending::Aborted);
         let mut stage = Self::new(turn, job, Some(deployment), outcome, Some(turn.order.drain));
         stage.must_warn = stage.withdrawal.is_some();
+        (stage.cause, stage.then) = (Cause::Abort, then);
         Stage::BackingOut(stage)
     }
 
@@ -58,7 +78,11 @@ impl BackingOut {
         };
         let reason = "someone aborted the deployment, or another run rolled it back";
         let outcome = Outcome::bad(Ending::Failed, reason);
-        Stage::BackingOut(Self::new(turn, job, Some(deployment), outcome, Some(drain)))
+        let mut stage = Self::new(turn, job, Some(deployment), outcome, Some(drain));
+        if !turn.memory.has_found_harm() {
+            stage.cause = Cause::Abort;
+        }
+        Stage::BackingOut(stage)
     }
 
     /// For a version that does not come up, or whose deployment has failed already.
@@ -68,7 +92,11 @@ impl BackingOut {
         deployment: Option<&Deployment>,
         outcome: Outcome,
     ) -> Stage {
-        Stage::BackingOut(Self::new(turn, job, deployment, outcome, None))
+        let mut stage = Self::new(turn, job, deployment, outcome, None);
+        if !is_rejected(deployment) && !turn.memory.has_found_harm() {
+            stage.cause = Cause::Elsewhere;
+        }
+        Stage::BackingOut(stage)
     }
 
     fn new(
@@ -89,6 +117,8 @@ impl BackingOut {
             began: turn.now,
             must_warn: false,
             withdrawal: withdrawal.map(|(own, drain)| Withdrawal::new(own, drain, turn.now)),
+            cause: Cause::Rejection,
+            then: None,
         })
     }
 
@@ -113,7 +143,18 @@ impl BackingOut {
             withdrawal.await_nomad(turn)?;
         }
         self.go_back(turn, snapshot, deployment)?;
-        end(self.conclude(turn, snapshot, deployment)?)
+        let reverts = turn.order.unattended && self.cause == Cause::Rejection;
+        if reverts && snapshot.has(&self.job) && !self.job.is_rollback() {
+            return Ok(RollingBack::unasked(turn, &self.job, self.outcome.clone()));
+        }
+        let outcome = self.conclude(turn, snapshot, deployment)?;
+        if self.cause == Cause::Abort && deployment.is_some_and(is_aborted) {
+            turn.tell(Event::Closed(Outcome::good(Ending::Aborted)));
+        }
+        match self.then.take() {
+            Some(rollback) => Ok(rollback.resume(turn)),
+            None => end(outcome),
+        }
     }
 
     fn take_traffic_off(&mut self, turn: &mut Turn) -> Flow {
@@ -194,7 +235,10 @@ impl BackingOut {
     ) -> Flow {
         let by_nomad = deployment.filter(|deployment| deployment.reverted);
         let by_nomad = by_nomad.map(|_| self.job.version + 1);
-        surge::restore_stable(turn, snapshot, &self.job, by_nomad)?;
+        // The last stable version may be the very one that a promoted rollback has replaced.
+        if !self.job.is_rollback() || !deployment.is_some_and(Deployment::is_promoted) {
+            surge::restore_stable(turn, snapshot, &self.job, by_nomad)?;
+        }
         let by_perch = turn.memory.restored.as_ref().map(|job| job.version);
         let Some(version) = by_perch.or(by_nomad) else {
             return Ok(());
@@ -226,7 +270,7 @@ impl BackingOut {
     ) -> Flow<Outcome> {
         let (version, left) = (self.job.version, self.left_running(snapshot));
         let is_promoted = deployment.is_some_and(Deployment::is_promoted);
-        if deployment.is_some() && snapshot.has(&self.job) && (left > 0 || is_promoted) {
+        if deployment.is_some() && snapshot.has(&self.job) && self.then.is_none() {
             show_way_back(turn, &self.job)?;
         }
         if deployment.is_some() && left > 0 {
@@ -292,10 +336,18 @@ impl BackingOut {
     }
 }
 
-/// Names the last stable version before `job`, if there is one.
+/// Whether a failure is a verdict on the version, and not the wish of a person.
+pub(super) fn is_rejected(deployment: Option<&Deployment>) -> bool {
+    deployment.is_some_and(|own| !own.was_failed && own.status != DeploymentStatus::Stopped)
+}
+
+fn is_aborted(deployment: &Deployment) -> bool {
+    deployment.status == DeploymentStatus::Failed && !deployment.is_promoted()
+}
+
+/// Names the last good version before `job`, if there is one.
 pub(super) fn show_way_back(turn: &mut Turn, job: &Job) -> Flow {
-    let mut versions = turn.versions()?.iter();
-    let stable = versions.find(|other| other.stable && other.version < job.version);
+    let stable = super::versions::last_good(turn.versions()?, job, &turn.memory.releases);
     if let Some(&Job { version, .. }) = stable {
         turn.tell(Event::WayBack { version });
     }

@@ -1,4 +1,4 @@
-//! What a run reports. Progress, the result and webhooks are all made from these.
+//! What a run reports. Progress, the result, the record and notifications are all made from these.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -6,7 +6,9 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use crate::model::{Ending, JobRef, Share, Shortfall, Steer, StepResult, counted};
+use crate::model::{
+    Deployment, Ending, JobRef, Release, Share, Shortfall, Steer, Step, StepResult, counted,
+};
 
 #[derive(Clone)]
 pub(crate) enum Event {
@@ -23,6 +25,10 @@ pub(crate) enum Event {
         version: u64,
         deployment: Option<String>,
     },
+    /// The events up to the next `Closed` belong in the record of this release.
+    Opened(Box<Opening>),
+    /// The record that another runner keeps, each time that it changes.
+    Watched(Box<Release>),
     /// A line for each group.
     Progress(BTreeMap<String, String>),
     Waiting(String),
@@ -36,9 +42,26 @@ pub(crate) enum Event {
     Promoted,
     /// An earlier run has passed the steps up to this one.
     Resuming(Share),
-    StepBegan(Share),
+    /// The version runs what this one did, which has passed before.
+    Skipping {
+        version: u64,
+    },
+    StepBegan(Step),
     /// The figures of the present step, and at last its verdict.
     Step(StepResult),
+    /// Every instance is new, and they are judged for this much longer.
+    Baking(Duration),
+    /// The figures of the bake, and at last its verdict.
+    Bake(StepResult),
+    /// A rollback's instances can take this much of the traffic.
+    Relieved(Share),
+    /// `version` has been submitted, and runs what `back_to` did.
+    RollingBack {
+        version: u64,
+        back_to: u64,
+        /// The run has decided that by itself, so its result is still that of the rejected version.
+        unasked: bool,
+    },
     /// The share that this run held is 0%: at once if Consul has confirmed it, and else when the
     /// session runs out.
     LeaseEnded {
@@ -54,6 +77,7 @@ pub(crate) enum Event {
     NomadDeregistered,
     ScalingBack {
         version: u64,
+        is_rollback: bool,
     },
     /// The last stable version has been submitted again, to undo a surge.
     Restored {
@@ -68,7 +92,29 @@ pub(crate) enum Event {
     Warning(String),
     Caveat(Caveat),
     Unfinished(Unfinished),
+    /// How the release has ended. A run that is cut short closes none, and one that rolls back two.
+    Closed(Outcome),
     Ended(Outcome),
+}
+
+#[derive(Clone)]
+pub(crate) struct Opening {
+    pub(crate) deployment: Deployment,
+    pub(crate) digest: String,
+    /// Otherwise it only watches, and adds to the record no more than who has started it.
+    pub(crate) drives: bool,
+    /// Whether to begin a record if there is none.
+    pub(crate) is_news: bool,
+    pub(crate) plan: Vec<Share>,
+    pub(crate) retreat: Option<Retreat>,
+}
+
+/// Where a rollback leads.
+#[derive(Clone)]
+pub(crate) struct Retreat {
+    pub(crate) back_to: u64,
+    /// The digest of what it leaves, if that is another.
+    pub(crate) rejects: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -129,6 +175,12 @@ pub(crate) enum Caveat {
         version: u64,
     },
     CountStaysRaised,
+    Unbaked(String),
+    NoWayBack,
+    FewerCanaries {
+        group: String,
+        canaries: u64,
+    },
 }
 
 impl fmt::Display for Caveat {
@@ -169,13 +221,18 @@ impl fmt::Display for Caveat {
                 "the job has no stable version to go back to, so its count stays raised until \
                  the next deploy",
             ),
+            Self::Unbaked(why) => write!(f, "the bake gave no verdict: {why}"),
+            Self::NoWayBack => f.write_str(
+                "Nomad has no good version of the job to go back to, so this one stays; deploy an \
+                 earlier one",
+            ),
+            Self::FewerCanaries { group, canaries } => write!(
+                f,
+                "group {group:?} has room for {} beside those that run, so the rest are replaced \
+                 one after the other",
+                counted(*canaries, "more instance")
+            ),
         }
-    }
-}
-
-impl Serialize for Caveat {
-    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_str(self)
     }
 }
 
@@ -189,6 +246,7 @@ pub(crate) enum Unfinished {
     Following,
     Steps,
     Abort,
+    Rollback,
 }
 
 #[derive(Clone, PartialEq, Eq, Serialize)]
@@ -223,4 +281,15 @@ pub(crate) struct Revert {
     pub(crate) job_version: u64,
     pub(crate) deployment_id: Option<String>,
     pub(crate) awaits_promotion: bool,
+}
+
+impl Revert {
+    /// One that needs nothing of a person.
+    pub(super) fn settled(job_version: u64) -> Self {
+        Self {
+            job_version,
+            deployment_id: None,
+            awaits_promotion: false,
+        }
+    }
 }

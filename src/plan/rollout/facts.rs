@@ -1,12 +1,13 @@
 //! What is known of Nomad, Consul and the load balancers.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::time::Instant;
 
 use super::ServiceRoutes;
 use crate::model::{
     Deployment, EntryKey, Evaluation, EvaluationState, EvidenceRow, Job, Placement, Presence,
-    Revision, StoredSplit,
+    Release, Revision, StoredSplit,
 };
 use crate::plan::rollout::evidence::Finding;
 
@@ -24,6 +25,7 @@ pub(crate) struct Facts {
     pub(crate) entries: Read<Entries>,
     pub(crate) agents: Read<Agents>,
     pub(crate) routing: Read<Routing>,
+    pub(crate) charge: Read<Charge>,
     pub(crate) findings: Option<Findings>,
 }
 
@@ -35,6 +37,7 @@ pub(crate) enum Source {
     Entries,
     Agents,
     Routing,
+    Charge,
 }
 
 #[derive(Default)]
@@ -122,12 +125,30 @@ pub(crate) enum Holder {
     AnotherRun,
 }
 
+/// Who drives a job's releases, and what is recorded of them. The seats are read first, and a runner
+/// leaves its seat last, so the record of a release whose seat is free has all that it will get.
+#[derive(Default)]
+pub(crate) struct Charge {
+    /// By version.
+    pub(crate) seats: BTreeMap<u64, Seated>,
+    /// Newest first. Empty if the token may not read them.
+    pub(crate) releases: Vec<Release>,
+    /// One that is in sync serves the job's namespace.
+    pub(crate) has_controller: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Seated {
+    ThisRun,
+    /// With its name.
+    AnotherRun(String),
+}
+
 /// perch's entries in Consul's catalog.
 #[derive(Clone)]
 pub(crate) struct Entries {
     /// Whether each entry passes.
-    pub(crate) passing: BTreeMap<EntryKey, bool>,
-
+    pub(crate) passing: Arc<BTreeMap<EntryKey, bool>>,
     /// The token was not shown everything.
     pub(crate) filtered: bool,
 }

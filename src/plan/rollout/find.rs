@@ -1,15 +1,14 @@
-//! Finding the version and the deployment that a run is to follow or abort.
+//! Finding the version and the deployment that a run is to act on.
 
 use std::time::Duration;
 
 use super::surge::ScalingBack;
 use super::turn::{Flow, Turn, act, end, refuse, wait, wait_quietly};
 use super::{
-    Action, BackingOut, Following, Goal, Outcome, Read, Snapshot, Source, Stage, back_out, schedule,
+    Action, BackingOut, Goal, Outcome, Read, RollingBack, Seating, Snapshot, Source, Stage,
+    back_out,
 };
-use crate::model::{
-    Deployment, DeploymentStatus, Ending, Group, GroupProgress, JobRef, Split, short,
-};
+use crate::model::{Deployment, DeploymentStatus, Ending, JobRef, Split, short};
 
 /// How long an abort waits for Nomad before it goes by the canaries in Consul.
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -30,22 +29,16 @@ pub(super) fn next(turn: &mut Turn) -> Flow<Stage> {
     turn.follow(job, deployment);
     require_meant(turn, snapshot, deployment)?;
 
-    if !aborting {
-        if let Some(schedule) = &turn.order.schedule {
-            schedule::check(turn, job)?;
-            let has_canaries = |group: &&Group| {
-                let progress = deployment.and_then(|own| own.groups.get(&group.name));
-                progress.is_some_and(GroupProgress::awaits_promotion)
-            };
-            for group in job.groups.iter().filter(has_canaries) {
-                schedule.weigh(turn, job, group, group.true_count());
-            }
+    match turn.order.goal {
+        Goal::Abort => {}
+        Goal::Rollback(to) => return Ok(RollingBack::asked(turn, to)),
+        _ => {
+            return Ok(Seating::start(
+                turn,
+                job.clone(),
+                Outcome::good(Ending::Complete),
+            ));
         }
-        return Ok(Following::start(
-            turn,
-            job.clone(),
-            Outcome::good(Ending::Complete),
-        ));
     }
     match deployment {
         None if snapshot.is_scheduling(job) => wait("Nomad's scheduler", None),
@@ -53,12 +46,12 @@ pub(super) fn next(turn: &mut Turn) -> Flow<Stage> {
         Some(deployment) if deployment.status == DeploymentStatus::Successful => {
             back_out::show_way_back(turn, job)?;
             let too_late = Outcome::error(format!(
-                "deployment {} has already succeeded; deploy the earlier version to go back",
+                "deployment {} has already succeeded, so there is nothing to abort",
                 short(&deployment.id)
             ));
             Ok(ScalingBack::start(job.clone(), too_late))
         }
-        Some(deployment) => Ok(BackingOut::abort(turn, job, deployment)),
+        Some(deployment) => Ok(BackingOut::abort(turn, job, deployment, None)),
     }
 }
 

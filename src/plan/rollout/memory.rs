@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 
-use super::{Action, Canary, Caveat, Draft, Event, Fault, Reply, Source};
-use crate::model::{Forecast, Job, Revision, Share, Split, Steer};
+use super::{Action, Canary, Caveat, Draft, Event, Fault, Outcome, Reply, Retreat, Source};
+use crate::model::{Forecast, Job, Release, Revision, Steer, StepResult, Verdict};
 
 #[derive(Default)]
 pub(super) struct Memory {
@@ -14,6 +14,24 @@ pub(super) struct Memory {
     pub(super) following: Option<(u64, Option<String>)>,
     pub(super) canaries: Vec<Canary>,
     caveats: Vec<Caveat>,
+
+    /// The present release has been opened, and not closed.
+    pub(super) is_open: bool,
+    pub(super) is_unfinished: bool,
+    /// The versions whose seats this run has asked for.
+    pub(super) asked_seats: BTreeSet<u64>,
+    /// The version that this run drives from its seat.
+    pub(super) seated: Option<u64>,
+    pub(super) cannot_sit: bool,
+    /// The job's records, as they were when the run last took up a release.
+    pub(super) releases: Vec<Release>,
+    /// Those of the present release that have a verdict, in this run or an earlier one.
+    pub(super) steps: Vec<StepResult>,
+    /// How many trials there have been.
+    pub(super) trials: u64,
+    pub(super) retreat: Option<Retreat>,
+    /// Why the run is rolling back unasked, which is also how it ends.
+    pub(super) rejection: Option<Outcome>,
 
     pub(super) nomad_has_answered: bool,
     pub(super) outages: BTreeSet<Source>,
@@ -25,6 +43,7 @@ pub(super) struct Memory {
     pub(super) forecasts: Vec<(Draft, Option<Forecast>)>,
     pub(super) claim: Option<Claim>,
     pub(super) may_have_submitted: bool,
+    pub(super) has_submitted: bool,
     /// The reply to the last submission, and whether that changed the job.
     pub(super) submitted: Option<(Job, bool)>,
     pub(super) restored: Option<Job>,
@@ -47,8 +66,8 @@ pub(super) struct Memory {
     pub(super) has_withdrawn: bool,
     /// Why Consul refuses to store a withdrawal.
     pub(super) cannot_withdraw: Option<String>,
-    /// Consul refuses to store the share that would bridge a promotion.
-    pub(super) cannot_bridge: bool,
+    /// Consul refuses to store a share that the release can do without.
+    pub(super) cannot_share: bool,
     /// Another deployment's split, after which Nomad has been read again.
     pub(super) reread_after: Option<Revision>,
 }
@@ -62,13 +81,21 @@ pub(super) struct Claim {
 
 impl Memory {
     pub(super) fn tell(&mut self, event: Event) {
-        if let Event::Caveat(caveat) = &event {
-            if self.caveats.contains(caveat) {
-                return;
-            }
-            self.caveats.push(caveat.clone());
+        match &event {
+            Event::Caveat(caveat) if self.caveats.contains(caveat) => return,
+            Event::Caveat(caveat) => self.caveats.push(caveat.clone()),
+            Event::Step(step) if step.verdict != Verdict::Running => self.steps.push(step.clone()),
+            Event::Opened(_) => self.is_open = true,
+            Event::Closed(_) if !std::mem::take(&mut self.is_open) => return,
+            Event::Unfinished(_) => self.is_unfinished = true,
+            _ => {}
         }
         self.events.push(event);
+    }
+
+    /// Whether the present release has failed a step, in this run or an earlier one.
+    pub(super) fn has_found_harm(&self) -> bool {
+        self.steps.iter().any(|step| step.verdict == Verdict::Fail)
     }
 
     /// Notes what `action` may do even if no reply ever comes.
@@ -78,6 +105,7 @@ impl Memory {
             Action::Store { split, .. } => self.has_lease |= split.leased,
             Action::Steer { steer, .. } => self.paused_here |= *steer == Steer::Pause,
             Action::EndLease => self.has_lease = false,
+            Action::TakeSeat(version) => _ = self.asked_seats.insert(*version),
             Action::Examine(..) => self.examined = true,
             Action::Locate(placements) => {
                 let unknown = placements.iter().map(|placed| (placed.id.clone(), None));
@@ -120,12 +148,17 @@ impl Memory {
                 self.cannot_withdraw = Some(fault.message);
             }
             (Action::Store { split, .. }, Reply::Failed(Fault { message, .. }))
-                if *split == Split::new(&split.deployment, Share::LEAST) =>
+                if !split.leased && split.passed.is_none() =>
             {
-                self.cannot_bridge = true;
-                let warning = format!("the promotion may lose requests for a moment: {message}");
+                self.cannot_share = true;
+                let warning = format!(
+                    "the canaries get no traffic before their promotion, which may lose requests \
+                     for a moment: {message}"
+                );
                 self.tell(Event::Warning(warning));
             }
+            // Steps still exclude each other by the share's lease.
+            (Action::TakeSeat(_), Reply::Failed(_)) => self.cannot_sit = true,
             (_, Reply::Failed(fault)) => return Err(fault),
 
             (Action::Check, _) => self.checked = true,
@@ -144,6 +177,7 @@ impl Memory {
                 let changed = live
                     .as_ref()
                     .is_none_or(|live| live.modify_index != job.modify_index);
+                self.has_submitted |= changed;
                 self.submitted = Some((job, changed));
             }
             (Action::Restore { .. }, Reply::Submitted(job)) => self.restored = Some(job),

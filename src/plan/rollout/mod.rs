@@ -1,19 +1,25 @@
-//! Decides every release: submitting, following, steps, promotion, abort and surge.
+//! Decides every release: submitting, following, steps, promotion, bake, abort and rollback.
 //!
 //! [`Rollout::next`] takes the facts and the time, and returns a [`Plan`]: what has happened, at
 //! most one action, and when to look again. A release passes through these stages:
 //!
 //! ```text
-//! submit, or find ──> follow ──> steps ──> follow ──> scale back ──> end
-//!             │          │         │          │                       ^
-//!             └──────────┴─────────┴──────────┴─────> back out ───────┘
+//! submit, or find ──> seat ──> follow ──> steps ──> follow ──> bake ──> scale back ──> end
+//!             │        ^         │          │         │         │                       ^
+//!             │        │         └──────────┴─────────┴─────────┼─────> back out ───────┤
+//!             │        │                                        v          v            │
+//!             │        └────────────────────────────────────────────── roll back ───────┘
+//!             └────────────────────────────────────────────────────────────^
 //! ```
 //!
-//! What a later run must know is in Nomad or Consul before it is acted on: the surge in the job,
-//! and the passed steps, an abort and a pause under the job's keys. The rest is timers and what
-//! has been said, so a run that is killed and started again only waits a little longer.
+//! What a later run must know is in Nomad or Consul before it is acted on: a surge and a rollback in
+//! the job, and the passed steps, an abort and a pause under the job's keys. The steps' figures are
+//! in the release's record. The rest is timers and what has been said,
+//! so a run that is killed and started again only waits a little longer.
 
 mod back_out;
+mod bake;
+pub(crate) mod chronicle;
 mod event;
 pub(crate) mod evidence;
 mod facts;
@@ -23,8 +29,10 @@ mod memory;
 mod order;
 mod plan;
 mod record;
+mod roll_back;
 mod routes;
 mod schedule;
+mod seat;
 mod share;
 mod steps;
 mod submit;
@@ -32,15 +40,20 @@ mod surge;
 #[cfg(test)]
 mod tests;
 mod turn;
+mod versions;
 mod withdrawal;
 
 use std::time::{Duration, Instant};
 
-use crate::model::Ending;
+use crate::model::{Ending, Job};
 use back_out::BackingOut;
-pub(crate) use event::{Canary, Caveat, Event, FailedTask, Failure, Outcome, Revert, Unfinished};
+use bake::Bake;
+pub(crate) use event::{
+    Canary, Caveat, Event, FailedTask, Failure, Opening, Outcome, Retreat, Revert, Unfinished,
+};
 pub(crate) use facts::{
-    Agents, BLIND, Entries, Facts, Fault, Findings, Holder, Keys, Read, Routing, Snapshot, Source,
+    Agents, BLIND, Charge, Entries, Facts, Fault, Findings, Holder, Keys, Read, Routing, Seated,
+    Snapshot, Source,
 };
 pub(crate) use find::no_such_job;
 use follow::Following;
@@ -48,8 +61,10 @@ use memory::Memory;
 pub(crate) use order::{Drain, Goal, Order, Rules, Submission};
 pub(crate) use plan::{Action, Draft, Plan, Reply, Trial};
 pub(crate) use record::Record;
+use roll_back::RollingBack;
 pub(crate) use routes::{ServiceRoutes, require_routing};
 pub(crate) use schedule::Schedule;
+use seat::Seating;
 pub(crate) use share::by_hand;
 use steps::Stepping;
 use turn::{Halt, Turn};
@@ -68,9 +83,12 @@ pub(crate) struct Rollout {
 enum Stage {
     Submitting(Submission),
     Finding,
+    Seating(Box<Seating>),
     Following(Box<Following>),
     Stepping(Box<Stepping>),
+    Baking(Box<Bake>),
     BackingOut(Box<BackingOut>),
+    RollingBack(Box<RollingBack>),
     ScalingBack(Box<surge::ScalingBack>),
     Ending(Outcome),
 }
@@ -86,7 +104,7 @@ impl Rollout {
     pub(crate) fn new(order: Order, now: Instant) -> Self {
         let stage = match &order.goal {
             Goal::Deploy(submission) => Stage::Submitting(submission.clone()),
-            Goal::Follow | Goal::Abort => Stage::Finding,
+            Goal::Follow | Goal::Abort | Goal::Rollback(_) => Stage::Finding,
         };
         Self {
             order,
@@ -100,12 +118,25 @@ impl Rollout {
     pub(crate) fn next(&mut self, facts: &Facts, now: Instant) -> Plan {
         let mut turn = Turn::new(&self.order, facts, &mut self.memory, self.started, now);
         loop {
+            if let Some(job) = self
+                .stage
+                .driven()
+                .filter(|job| seat::is_lost(&mut turn, job))
+            {
+                let job = job.clone();
+                self.stage
+                    .interrupt(turn.memory, "the run's session in Consul lapsed");
+                self.stage = Seating::start(&mut turn, job, Outcome::good(Ending::Complete));
+            }
             let flow = match &mut self.stage {
                 Stage::Submitting(submission) => submit::next(&mut turn, submission),
                 Stage::Finding => find::next(&mut turn),
+                Stage::Seating(stage) => stage.next(&mut turn),
                 Stage::Following(stage) => stage.next(&mut turn),
                 Stage::Stepping(stage) => stage.next(&mut turn),
+                Stage::Baking(stage) => stage.next(&mut turn),
                 Stage::BackingOut(stage) => stage.next(&mut turn),
+                Stage::RollingBack(stage) => stage.next(&mut turn),
                 Stage::ScalingBack(stage) => stage.next(&mut turn),
                 Stage::Ending(outcome) => match turn.end_lease() {
                     Ok(()) => return turn.close(outcome.clone()),
@@ -147,6 +178,8 @@ impl Rollout {
             (Stage::Ending(_), _) => return,
             (Stage::Submitting(_), _) if !self.memory.may_have_submitted => Unfinished::Submission,
             (Stage::Submitting(_), _) => Unfinished::Reply,
+            (Stage::RollingBack(_), _) | (_, Goal::Rollback(_)) => Unfinished::Rollback,
+            _ if self.memory.retreat.is_some() => Unfinished::Rollback,
             (Stage::BackingOut(_), _) | (_, Goal::Abort) => Unfinished::Abort,
             _ if self.order.schedule.is_some() => Unfinished::Steps,
             _ => Unfinished::Following,
@@ -160,22 +193,39 @@ impl Stage {
     fn trial(&self) -> Option<Trial> {
         match self {
             Self::Stepping(stepping) => stepping.trial(),
+            Self::Following(following) => following.bake.as_ref().map(Bake::trial),
+            Self::Baking(bake) => Some(bake.trial()),
             _ => None,
+        }
+    }
+
+    /// The version that it takes forward. Going back needs no seat.
+    fn driven(&self) -> Option<&Job> {
+        match self {
+            Self::Following(following) => Some(following.job()),
+            Self::Stepping(stepping) => Some(&stepping.job),
+            Self::Baking(bake) => Some(&bake.job),
+            _ => None,
+        }
+    }
+
+    fn interrupt(&mut self, memory: &mut Memory, why: &str) {
+        match self {
+            Self::Stepping(stepping) => stepping.interrupt(memory, why),
+            Self::Following(following) => following.interrupt(memory, why),
+            Self::Baking(bake) => bake.interrupt(memory, why),
+            _ => {}
         }
     }
 
     /// Leaves the stage from wherever it has come to.
     fn end(&mut self, outcome: Outcome, memory: &mut Memory) {
-        match self {
-            Self::Stepping(stepping) => {
-                stepping.interrupt(memory, outcome.reason.as_deref().unwrap_or_default());
-            }
-            Self::Finding | Self::BackingOut(_)
-                if memory.has_withdrawn && outcome.ending == Ending::Error =>
-            {
-                memory.tell(Event::Unfinished(Unfinished::Abort));
-            }
-            _ => {}
+        self.interrupt(memory, outcome.reason.as_deref().unwrap_or_default());
+        if matches!(self, Self::Finding | Self::BackingOut(_))
+            && memory.has_withdrawn
+            && outcome.ending == Ending::Error
+        {
+            memory.tell(Event::Unfinished(Unfinished::Abort));
         }
         *self = Self::Ending(outcome);
     }

@@ -14,6 +14,8 @@ pub(crate) struct Order {
     pub(crate) rules: Rules,
     pub(crate) schedule: Option<Schedule>,
     pub(crate) drain: Drain,
+    /// Nobody is watching: what the run rejects it reverts, and what awaits a person it leaves.
+    pub(crate) unattended: bool,
 }
 
 #[derive(Clone)]
@@ -22,6 +24,8 @@ pub(crate) enum Goal {
     /// The job's present version, whoever submitted it.
     Follow,
     Abort,
+    /// To this version, or else to the last good one.
+    Rollback(Option<u64>),
 }
 
 #[derive(Clone)]

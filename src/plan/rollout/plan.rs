@@ -43,6 +43,8 @@ pub(crate) enum Action {
     Forecast(Draft),
     /// Tells other runs that this one is about to replace the version with this index.
     Claim(u64),
+    /// Takes the seat of this version for the rest of the run.
+    TakeSeat(u64),
     Submit(Draft),
     /// Submits `version` again without its extra instances, if `live` is still the present one.
     Restore {
@@ -82,10 +84,11 @@ pub(crate) enum Action {
 impl Action {
     /// The facts that must be read again before the next plan, whatever the reply.
     pub(crate) fn outdates(&self) -> &'static [Source] {
-        use Source::{Agents, Entries, Keys, Nomad, Routing};
+        use Source::{Agents, Charge, Entries, Keys, Nomad, Routing};
         match self {
             Self::Store { .. } | Self::EndLease => &[Keys, Routing],
             Self::NotePause(_) => &[Keys],
+            Self::TakeSeat(_) => &[Charge],
             Self::Submit(_) | Self::Restore { .. } | Self::Reread => &[Nomad],
             Self::Steer { .. } => &[Nomad, Routing],
             // These change nothing, but can take a while.
@@ -114,6 +117,10 @@ pub(crate) struct Draft {
     pub(crate) surge: BTreeMap<String, u64>,
     /// For a forecast of what Nomad would place only after promotion.
     pub(crate) without_canaries: bool,
+    /// The job is not that of a file, but this earlier version, with the counts of `live`.
+    pub(crate) back_to: Option<u64>,
+    /// How many canaries each group has for the time of a rollback.
+    pub(crate) canaries: BTreeMap<String, u64>,
 }
 
 impl Draft {
@@ -121,6 +128,7 @@ impl Draft {
         let index = |draft: &Self| draft.live.as_ref().map(|live| live.modify_index);
         (index(self), &self.surge, self.without_canaries)
             == (index(other), &other.surge, other.without_canaries)
+            && (self.back_to, &self.canaries) == (other.back_to, &other.canaries)
     }
 }
 

@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::{Canary, Caveat, Event, Failure, Revert, Unfinished};
+use super::{Canary, Event, Failure, Revert, Unfinished};
 use crate::model::{Steer, StepResult, Verdict};
 
 /// The fields that are not skipped are those of the JSON result.
@@ -16,12 +16,17 @@ pub(crate) struct Record {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(crate) steps: Vec<StepResult>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) bake: Option<StepResult>,
+    /// The version whose job a rollback has submitted again.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) back_to: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) revert: Option<Revert>,
     /// The last stable version, where it takes a person to go back to it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) stable_version: Option<u64>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub(crate) warnings: Vec<Caveat>,
+    pub(crate) warnings: Vec<String>,
     #[serde(skip)]
     pub(crate) unfinished: Option<Unfinished>,
     /// This run paused the deployment, and has not resumed it.
@@ -33,6 +38,9 @@ pub(crate) struct Record {
     pub(crate) promoted: bool,
     #[serde(skip)]
     pub(crate) backed_out: bool,
+    /// The run is rolling back by its own decision.
+    #[serde(skip)]
+    pub(crate) is_undoing: bool,
     /// Whether Consul has confirmed the end of this run's lease, if it had one.
     #[serde(skip)]
     pub(crate) lease_ended: Option<bool>,
@@ -41,6 +49,24 @@ pub(crate) struct Record {
 impl Record {
     pub(crate) fn add(&mut self, event: &Event) {
         match event.clone() {
+            // The result stays that of the version that was rejected.
+            Event::Following { .. } | Event::Canaries(_) | Event::Promoted if self.is_undoing => {}
+            Event::RollingBack {
+                version,
+                back_to,
+                unasked,
+            } => {
+                (self.back_to, self.stable_version) = (Some(back_to), None);
+                self.is_undoing = unasked;
+                self.revert = unasked.then(|| Revert::settled(version));
+            }
+            Event::Watched(release) => {
+                (self.steps, self.bake) = (release.steps, release.bake);
+                (self.job_version, self.warnings) = (Some(release.job_version), release.warnings);
+                self.deployment_id = Some(release.deployment_id);
+                self.revert = release.reverted_as.map(Revert::settled);
+            }
+            Event::Bake(bake) => self.bake = Some(bake),
             Event::Following {
                 version,
                 deployment,
@@ -60,7 +86,7 @@ impl Record {
             Event::BackingOut => self.backed_out = true,
             Event::Reverted(revert) => self.revert = Some(revert),
             Event::WayBack { version } => self.stable_version = Some(version),
-            Event::Caveat(caveat) => self.warnings.push(caveat),
+            Event::Caveat(caveat) => self.warnings.push(caveat.to_string()),
             Event::Unfinished(unfinished) => self.unfinished = Some(unfinished),
             _ => {}
         }

@@ -1,8 +1,10 @@
 //! The steps that a release is to take, and what can be said of them beforehand.
 
+use std::time::Duration;
+
 use super::turn::{Flow, Turn, act, refuse};
 use super::{Action, Caveat, Event};
-use crate::model::{Group, Job, JobKind, Share};
+use crate::model::{Group, Job, JobKind, Share, Step};
 use crate::plan::rollout::evidence::Timing;
 
 /// A canary may take this many times an instance's usual load without a warning.
@@ -11,8 +13,12 @@ const HEADROOM: f64 = 2.0;
 #[derive(Clone)]
 pub(crate) struct Schedule {
     /// Rising, and never empty.
-    pub(crate) shares: Vec<Share>,
-    pub(crate) timing: Timing,
+    pub(crate) steps: Vec<Step>,
+    /// How much longer a step waits for enough data, if not for its own time again.
+    pub(crate) hold: Option<Duration>,
+    pub(crate) bake: Option<Duration>,
+    /// A version that has passed before skips the steps.
+    pub(crate) trusts_reverts: bool,
     /// Probes judge the canaries once before they get any traffic.
     pub(crate) probes_first: bool,
     /// No evidence looks at requests.
@@ -21,7 +27,37 @@ pub(crate) struct Schedule {
 
 impl Schedule {
     pub(super) fn last(&self) -> Share {
-        self.shares.last().copied().unwrap_or_default()
+        self.shares().last().unwrap_or_default()
+    }
+
+    pub(super) fn shares(&self) -> impl Iterator<Item = Share> {
+        self.steps.iter().map(|step| step.share)
+    }
+
+    pub(super) fn timing(&self, share: Share) -> Timing {
+        let step = self.steps.iter().find(|step| step.share >= share);
+        let time = step.map_or(Duration::ZERO, |step| step.time);
+        let hold = self.hold.unwrap_or(time);
+        match share {
+            // The probes are done as soon as they have enough.
+            Share::NONE => Timing {
+                step: Duration::ZERO,
+                hold: time + hold,
+            },
+            _ => Timing { step: time, hold },
+        }
+    }
+
+    /// The longest that its steps and its bake can take.
+    pub(crate) fn longest(&self) -> Duration {
+        let timings = self
+            .shares()
+            .chain([Share::NONE])
+            .map(|share| self.timing(share));
+        timings
+            .map(|own| own.step + own.hold)
+            .chain(self.bake)
+            .sum()
     }
 
     /// Warns if the canaries of `group`, which has `count` instances, are too few for the last step.

@@ -8,9 +8,9 @@ use super::{
     Source, Stage, Trial, require_routing,
 };
 use crate::model::{
-    Deployment, DeploymentStatus, Ending, Job, Share, Split, StepResult, StoredSplit, Verdict,
+    Deployment, DeploymentStatus, Ending, Job, Share, Split, Step, StepResult, StoredSplit, Verdict,
 };
-use crate::plan::rollout::evidence::{self, Finding, Timing};
+use crate::plan::rollout::evidence::{self, Finding};
 
 /// For a load balancer to apply a share.
 const CONFIRMATION: Duration = Duration::from_secs(60);
@@ -18,7 +18,7 @@ const CONFIRMATION: Duration = Duration::from_secs(60);
 const SESSION_END: Duration = Duration::from_secs(25);
 
 pub(super) struct Stepping {
-    job: Job,
+    pub(super) job: Job,
     deployment: Deployment,
     schedule: Schedule,
     /// The stable names whose canaries are routed by share, once that has been seen.
@@ -26,13 +26,13 @@ pub(super) struct Stepping {
     /// The highest step that has passed, in this run or another. The probes' is 0%.
     passed: Option<Share>,
     attempt: Option<Attempt>,
-    attempts: u64,
     /// Since when another run has held the share.
     queued: Option<Instant>,
 }
 
 /// The step whose share is stored.
 struct Attempt {
+    trial: u64,
     step: StepResult,
     stored_at: Instant,
     applied_at: Option<Instant>,
@@ -49,7 +49,6 @@ impl Stepping {
             services: None,
             passed: None,
             attempt: None,
-            attempts: 0,
             queued: None,
         }))
     }
@@ -93,12 +92,12 @@ impl Stepping {
     pub(super) fn trial(&self) -> Option<Trial> {
         let attempt = self.attempt.as_ref()?;
         attempt.applied_at.map(|_| Trial {
-            id: self.attempts,
+            id: attempt.trial,
             job: self.job.clone(),
             deployment: self.deployment.id.clone(),
             share: attempt.step.share,
             services: self.services.clone().unwrap_or_default(),
-            time: self.schedule.timing.step,
+            time: self.schedule.timing(attempt.step.share).step,
             earlier: None,
         })
     }
@@ -210,9 +209,7 @@ impl Stepping {
 
     fn next_share(&self) -> Option<Share> {
         let probes = self.schedule.probes_first.then_some(Share::NONE);
-        let mut shares = probes
-            .into_iter()
-            .chain(self.schedule.shares.iter().copied());
+        let mut shares = probes.into_iter().chain(self.schedule.shares());
         shares.find(|&share| Some(share) > self.passed)
     }
 
@@ -243,14 +240,7 @@ impl Stepping {
     fn judge(&mut self, turn: &mut Turn, split: &Split) -> Flow {
         let share = split.share;
         let applied_at = self.await_share(turn, split)?;
-        let timing = match share {
-            // The probes are done as soon as they have enough.
-            Share::NONE => Timing {
-                step: Duration::ZERO,
-                hold: self.schedule.timing.step + self.schedule.timing.hold,
-            },
-            _ => self.schedule.timing,
-        };
+        let timing = self.schedule.timing(share);
         turn.memory.waiting_for = Some(format!("the verdict on the step at {share}%"));
         let Some(Findings { at, worst, .. }) = self.findings(turn) else {
             return wait_quietly(None);
@@ -270,10 +260,10 @@ impl Stepping {
 
     /// Returns since when the load balancers have run `split`.
     fn await_share(&mut self, turn: &mut Turn, split: &Split) -> Flow<Instant> {
-        let attempt = self.attempt.get_or_insert_with(|| {
-            self.attempts += 1;
-            Attempt::begin(turn, split.share)
-        });
+        let (share, time) = (split.share, self.schedule.timing(split.share).step);
+        let attempt = self
+            .attempt
+            .get_or_insert_with(|| Attempt::begin(turn, Step { share, time }));
         let routing = turn.routing()?;
         if let Some(applied_at) = attempt.applied_at {
             return Ok(applied_at);
@@ -294,12 +284,12 @@ impl Stepping {
 
     /// The latest of the present trial, which are reported if they are new.
     fn findings<'a>(&mut self, turn: &mut Turn<'a>) -> Option<&'a Findings> {
-        let found = turn.facts.findings.as_ref();
-        let found = found.filter(|found| found.trial == self.attempts)?;
         let attempt = self.attempt.as_mut()?;
+        let found = turn.facts.findings.as_ref();
+        let found = found.filter(|found| found.trial == attempt.trial)?;
         let elapsed = found.at.saturating_duration_since(attempt.applied_at?);
         if attempt.shown.replace(found.at) != Some(found.at) {
-            let is_held = elapsed >= self.schedule.timing.step;
+            let is_held = elapsed >= self.schedule.timing(attempt.step.share).step;
             attempt.step.seconds = elapsed.as_secs();
             attempt.step.evidence.clone_from(&found.rows);
             attempt.step.reason = match &found.worst {
@@ -331,11 +321,13 @@ impl Stepping {
 }
 
 impl Attempt {
-    fn begin(turn: &mut Turn, share: Share) -> Self {
-        let step = StepResult::begun(share);
-        turn.tell(Event::StepBegan(share));
+    fn begin(turn: &mut Turn, planned: Step) -> Self {
+        let step = StepResult::begun(planned.share);
+        turn.memory.trials += 1;
+        turn.tell(Event::StepBegan(planned));
         turn.tell(Event::Step(step.clone()));
         Self {
+            trial: turn.memory.trials,
             step,
             stored_at: turn.now,
             applied_at: None,

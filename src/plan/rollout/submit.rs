@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use super::turn::{Flow, Turn, act, end, refuse, wait, wait_quietly};
 use super::{
-    Action, Draft, Event, FIRST_CONTACT, Following, Outcome, Stage, Submission, require_routing,
-    schedule,
+    Action, Draft, Event, FIRST_CONTACT, Outcome, Seating, Stage, Submission, require_routing,
+    schedule, seat,
 };
 use crate::model::{DeploymentStatus, Ending, Forecast, Group, Job, JobKind, short};
 
@@ -24,7 +24,7 @@ pub(super) fn next(turn: &mut Turn, submission: &Submission) -> Flow<Stage> {
                 job: turn.order.job.clone(),
                 version: job.version,
             });
-            return Ok(Following::start(turn, job, Outcome::good(Ending::Complete)));
+            return Ok(Seating::start(turn, job, Outcome::good(Ending::Complete)));
         }
         Some((job, false)) => return Ok(unchanged(turn, job)),
         None => {}
@@ -44,7 +44,7 @@ pub(super) fn next(turn: &mut Turn, submission: &Submission) -> Flow<Stage> {
     let draft = |surge| Draft {
         live: Some(live.clone()),
         surge,
-        without_canaries: false,
+        ..Draft::default()
     };
     let extra = |group: &Group| Some((group.name.clone(), group.surge?.extra));
     let forecast = forecast(turn, draft(live.groups.iter().filter_map(extra).collect()))?;
@@ -54,7 +54,7 @@ pub(super) fn next(turn: &mut Turn, submission: &Submission) -> Flow<Stage> {
             turn.tell(Event::Attached {
                 version: live.version,
             });
-            return Ok(Following::start(
+            return Ok(Seating::start(
                 turn,
                 live.clone(),
                 Outcome::good(Ending::Complete),
@@ -87,6 +87,9 @@ pub(super) fn next(turn: &mut Turn, submission: &Submission) -> Flow<Stage> {
     if !draft.surge.is_empty() {
         require_room(turn, draft.clone())?;
     }
+    if turn.order.schedule.is_some() {
+        seat::reserve(turn, live)?;
+    }
     submit(turn, submission, draft)
 }
 
@@ -114,7 +117,7 @@ fn submit<T>(turn: &mut Turn, submission: &Submission, draft: Draft) -> Flow<T> 
 }
 
 fn unchanged(turn: &mut Turn, job: Job) -> Stage {
-    Following::start(turn, job, Outcome::good(Ending::Unchanged))
+    Seating::start(turn, job, Outcome::good(Ending::Unchanged))
 }
 
 /// Canaries take their share of the routes that the running instances have.
@@ -200,7 +203,7 @@ fn require_room(turn: &mut Turn, mut draft: Draft) -> Flow {
     end(Outcome::unplaced(shortfalls))
 }
 
-fn forecast(turn: &Turn, draft: Draft) -> Flow<Option<Forecast>> {
+pub(super) fn forecast(turn: &Turn, draft: Draft) -> Flow<Option<Forecast>> {
     let mut known = turn.memory.forecasts.iter();
     match known.find(|(asked, _)| asked.is_same(&draft)) {
         Some((_, forecast)) => Ok(forecast.clone()),

@@ -1,4 +1,4 @@
-//! Taking a job that `--surge` has raised back to its true count.
+//! Taking a job back to its own settings, after `--surge` or a rollback has changed them.
 
 use super::turn::{Flow, Turn, act, end};
 use super::{Action, Caveat, Event, Following, Outcome, Snapshot, Stage};
@@ -23,6 +23,7 @@ impl ScalingBack {
         if let Some(restored) = turn.memory.restored.take() {
             turn.tell(Event::ScalingBack {
                 version: restored.version,
+                is_rollback: self.job.is_rollback(),
             });
             return Ok(Following::without_promotion(
                 turn,

@@ -5,10 +5,10 @@ use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use super::{
-    Action, Agents, Canary, Event, FIRST_CONTACT, Facts, Fault, Keys, Memory, Order, Outcome, Plan,
-    Read, Routing, Snapshot, Source, Trial,
+    Action, Agents, Canary, Charge, Event, FIRST_CONTACT, Facts, Fault, Keys, Memory, Order,
+    Outcome, Plan, Read, Routing, Snapshot, Source, Trial,
 };
-use crate::model::{Deployment, Job, Placement};
+use crate::model::{Deployment, Ending, Job, Placement};
 
 /// After an outage, for agents and load balancers to catch up before anything is given up on.
 const RECOVERY: Duration = Duration::from_secs(15);
@@ -99,6 +99,27 @@ impl<'a> Turn<'a> {
     }
 
     pub(super) fn close(mut self, outcome: Outcome) -> Plan {
+        if !self.memory.is_unfinished {
+            self.tell(Event::Closed(outcome.clone()));
+        }
+        let outcome = match (self.memory.rejection.take(), outcome) {
+            (None, outcome) => outcome,
+            (
+                Some(rejection),
+                Outcome {
+                    ending: Ending::Complete | Ending::Unchanged,
+                    ..
+                },
+            ) => rejection,
+            (Some(mut rejection), Outcome { reason, .. }) => {
+                let (why, fate) = (
+                    rejection.reason.unwrap_or_default(),
+                    reason.unwrap_or_default(),
+                );
+                rejection.reason = Some(format!("{why}; the rollback did not finish: {fate}"));
+                rejection
+            }
+        };
         self.tell(Event::Ended(outcome));
         self.plan()
     }
@@ -183,6 +204,16 @@ impl<'a> Turn<'a> {
 
     pub(super) fn routing(&mut self) -> Flow<&'a Routing> {
         self.require(Source::Routing, &self.facts.routing)
+    }
+
+    /// `None` if Consul refuses it, or has not given it by `limit`. Without one, it waits out outages.
+    pub(super) fn charge(&mut self, limit: Option<Instant>) -> Flow<Option<&'a Charge>> {
+        match (self.look(Source::Charge, &self.facts.charge), limit) {
+            (Read::Known(charge), _) => Ok(Some(charge)),
+            (Read::Failed(fault), None) if fault.transient => wait("Consul", None),
+            (Read::Pending, _) if limit.is_none_or(|limit| self.now < limit) => wait_quietly(limit),
+            _ => Ok(None),
+        }
     }
 
     /// Holds off every [`Self::limit`].

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::lease::Lease;
+use super::lease::Leases;
 use super::{Runner, fault};
 use crate::plan::rollout::{Action, Reply};
 
@@ -10,12 +10,12 @@ use crate::plan::rollout::{Action, Reply};
 const PATIENCE: Duration = Duration::from_secs(2);
 
 impl Runner<'_> {
-    pub(super) async fn perform(&self, action: &Action, lease: &Lease) -> Reply {
-        let reply = self.attempt(action, lease).await;
+    pub(super) async fn perform(&self, action: &Action, leases: &Leases) -> Reply {
+        let reply = self.attempt(action, leases).await;
         reply.unwrap_or_else(|error| Reply::Failed(fault(error)))
     }
 
-    async fn attempt(&self, action: &Action, lease: &Lease) -> anyhow::Result<Reply> {
+    async fn attempt(&self, action: &Action, leases: &Leases) -> anyhow::Result<Reply> {
         let (nomad, consul, job) = (&self.nomad, &self.traffic.consul, &self.job);
         let taken = |taken| if taken { Reply::Done } else { Reply::Overtaken };
         Ok(match action {
@@ -26,12 +26,27 @@ impl Runner<'_> {
                     .map_err(|error| anyhow::anyhow!("{error:#}"))?;
                 Reply::Done
             }
-            Action::Forecast(draft) => Reply::Forecast(nomad.plan(job, &self.body(draft)?).await?),
+            Action::Forecast(draft) => {
+                Reply::Forecast(nomad.plan(job, &self.body(draft).await?).await?)
+            }
             Action::Claim(index) => {
                 taken(tokio::time::timeout(PATIENCE, consul.claim(job, *index)).await??)
             }
+            Action::TakeSeat(version) => {
+                let take = async {
+                    let session = leases.seat.open(consul, job).await?;
+                    consul
+                        .take_seat(job, *version, &self.author.runner, &session)
+                        .await
+                };
+                // A rollback must not wait for Consul, and whoever needs the seat asks again.
+                match tokio::time::timeout(PATIENCE, take).await {
+                    Ok(took) => taken(took?),
+                    Err(_) => Reply::Overtaken,
+                }
+            }
             Action::Submit(draft) => {
-                self.register(&self.body(draft)?, draft.live.as_ref())
+                self.register(&self.body(draft).await?, draft.live.as_ref())
                     .await?
             }
             Action::Restore { version, live } => self.restore(*version, live).await?,
@@ -39,12 +54,12 @@ impl Runner<'_> {
                 taken(nomad.steer(job, deployment, *steer).await?)
             }
             Action::Store { split, read } if split.leased => {
-                let session = lease.open(consul, job).await?;
+                let session = leases.share.open(consul, job).await?;
                 taken(consul.hold_split(job, split, *read, &session).await?)
             }
             Action::Store { split, read } => taken(consul.set_split(job, split, *read).await?),
             Action::EndLease => {
-                lease.end(consul).await?;
+                leases.share.end(consul).await?;
                 Reply::Done
             }
             Action::NotePause(deployment) => {

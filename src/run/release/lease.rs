@@ -1,24 +1,43 @@
-//! The Consul session under which a run holds a job's share.
+//! The Consul sessions under which a run holds a job's share, and its seat.
 
 use std::cell::RefCell;
 use std::time::Duration;
 
 use anyhow::Context;
 
-use crate::clients::consul::Consul;
+use crate::clients::consul::{AtEnd, Consul};
 use crate::clients::http::Error;
 use crate::model::JobRef;
 use crate::run::retry::Task;
 
 const RENEWAL: Duration = Duration::from_secs(3);
 
-/// Dropping it stops the renewals, and the share falls to 0% when the session runs out.
-#[derive(Default)]
-pub(super) struct Lease(RefCell<Option<(String, Task)>>);
+/// The share goes first, whenever the run backs out. The seat is kept to the end.
+pub(super) struct Leases {
+    pub(super) share: Lease,
+    pub(super) seat: Lease,
+}
+
+impl Leases {
+    pub(super) fn new() -> Self {
+        let [share, seat] = [AtEnd::Release, AtEnd::Delete].map(|at_end| Lease {
+            session: RefCell::default(),
+            at_end,
+        });
+        Self { share, seat }
+    }
+}
+
+/// Dropping it stops the renewals, and what it holds is given up when the session runs out.
+pub(super) struct Lease {
+    /// The ID, and the task that renews it.
+    session: RefCell<Option<(String, Task)>>,
+    at_end: AtEnd,
+}
 
 impl Lease {
     pub(super) fn session(&self) -> Option<String> {
-        self.0.borrow().as_ref().map(|(id, _)| id.clone())
+        self.session.borrow().as_ref().map(|(id, _)| id.clone())
     }
 
     /// A session that is alive: the one so far, or else a new one.
@@ -29,7 +48,7 @@ impl Lease {
             return Ok(id);
         }
         let id = consul
-            .open_session(&format!("perch rollout of {job}"))
+            .open_session(&format!("perch rollout of {job}"), self.at_end)
             .await?;
         let (consul, session) = (consul.clone(), id.clone());
         let renewing = Task::spawn(async move {
@@ -38,12 +57,12 @@ impl Lease {
                 let _ = tokio::join!(renewal, tokio::time::sleep(RENEWAL));
             }
         });
-        self.0.replace(Some((id.clone(), renewing)));
+        self.session.replace(Some((id.clone(), renewing)));
         Ok(id)
     }
 
     pub(super) async fn end(&self, consul: &Consul) -> anyhow::Result<()> {
-        let Some((id, _)) = self.0.take() else {
+        let Some((id, _)) = self.session.take() else {
             return Ok(());
         };
         let ended = tokio::time::timeout(RENEWAL, consul.end_session(&id)).await;

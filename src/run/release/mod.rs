@@ -8,6 +8,7 @@ mod lease;
 mod readers;
 mod review;
 mod runner;
+mod scribe;
 mod split;
 mod steps;
 mod submit;
@@ -19,10 +20,11 @@ use crate::clients::http;
 use crate::plan::rollout::{Event, FIRST_CONTACT, Fault, Record};
 use crate::run::retry::Backoff;
 pub(crate) use cleanup::cleanup;
+pub(crate) use readers::{Surveyed, Watches};
 pub(crate) use review::review;
 pub(crate) use runner::Runner;
 pub(crate) use split::{Change, Effect, SplitOrder, split};
-pub(crate) use steps::{Analysis, Probe, Steps};
+pub(crate) use steps::{Analysis, Instruments, Steps};
 pub(crate) use submit::Deployable;
 pub(crate) use traffic::{Observation, Traffic};
 
@@ -53,7 +55,7 @@ pub(crate) async fn first_contact<T>(
     }
 }
 
-fn fault(error: impl Into<anyhow::Error>) -> Fault {
+pub(crate) fn fault(error: impl Into<anyhow::Error>) -> Fault {
     let error = error.into();
     Fault {
         message: format!("{error:#}"),

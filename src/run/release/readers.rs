@@ -7,18 +7,20 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::{Notify, watch};
 
-use super::lease::Lease;
+use super::lease::{Lease, Leases};
 use super::{Observation, Runner, fault};
 use crate::clients::consul::Survey;
 use crate::clients::http::{Error, Index};
 use crate::model::Placement;
 use crate::plan::rollout::{
-    Action, Agents, BLIND, Entries, Facts, Fault, Keys, Plan, Read, Routing, Snapshot, Source,
+    Action, Agents, BLIND, Charge, Entries, Facts, Fault, Keys, Plan, Read, Routing, Seated,
+    Snapshot, Source,
 };
 use crate::run::retry::{Backend, Outages, Task, follow};
 
 /// Behind the blocking queries, in case one of them hangs.
 const RECHECK: Duration = Duration::from_secs(5);
+const SELDOM: Duration = Duration::from_secs(30);
 /// For what no blocking query covers, and after a failure.
 const POLL: Duration = Duration::from_secs(1);
 /// While a load balancer is being waited for.
@@ -30,16 +32,17 @@ pub(super) struct Readers<'a> {
     entries: Reader<'a, Entries>,
     agents: Reader<'a, Agents>,
     routing: Reader<'a, Routing>,
+    charge: Reader<'a, Charge>,
 }
 
 impl<'a> Readers<'a> {
-    pub(super) fn new(runner: &'a Runner<'a>, watches: &'a Watches, lease: &'a Lease) -> Self {
+    pub(super) fn new(runner: &'a Runner<'a>, watches: &'a Watches, leases: &'a Leases) -> Self {
         Self {
             nomad: Reader::new(&watches.nomad_changed, || {
                 Box::pin(watches.snapshot(runner))
             }),
             keys: Reader::new(&watches.keys_changed, || {
-                Box::pin(watches.keys(runner, lease))
+                Box::pin(watches.keys(runner, &leases.share))
             }),
             entries: Reader::new(&watches.entries_changed, || {
                 Box::pin(watches.entries(runner))
@@ -47,6 +50,9 @@ impl<'a> Readers<'a> {
             agents: Reader::new(&watches.never, || Box::pin(watches.agents(runner))),
             routing: Reader::new(&watches.routing_changed, || {
                 Box::pin(watches.routing(runner))
+            }),
+            charge: Reader::new(&watches.seats_changed, || {
+                Box::pin(watches.charge(runner, &leases.seat))
             }),
         }
     }
@@ -63,7 +69,14 @@ impl<'a> Readers<'a> {
         } else {
             POLL
         };
+        // A run in the seat has no use for the record, which it writes itself.
+        let is_seated = facts
+            .charge
+            .known()
+            .is_some_and(|own| own.seats.values().any(|seat| *seat == Seated::ThisRun));
+        let charge = if is_seated { SELDOM } else { POLL };
         tokio::select! {
+            () = self.charge.refresh(&mut facts.charge, every(Source::Charge, charge)) => {}
             () = self.nomad.refresh(&mut facts.nomad, every(Source::Nomad, RECHECK)) => {}
             () = self.keys.refresh(&mut facts.keys, every(Source::Keys, RECHECK)) => {}
             () = self.entries.refresh(&mut facts.entries, every(Source::Entries, RECHECK)) => {}
@@ -81,6 +94,7 @@ impl<'a> Readers<'a> {
                 Source::Entries => self.entries.forget(&mut facts.entries),
                 Source::Agents => self.agents.forget(&mut facts.agents),
                 Source::Routing => self.routing.forget(&mut facts.routing),
+                Source::Charge => self.charge.forget(&mut facts.charge),
             }
         }
     }
@@ -130,20 +144,22 @@ impl<'a, T> Reader<'a, T> {
     }
 }
 
-type Surveyed = watch::Receiver<Option<Result<Arc<Survey>, Fault>>>;
+pub(crate) type Surveyed = watch::Receiver<Option<Result<Arc<Survey>, Fault>>>;
 
 /// The blocking queries, each started by the first read that needs it, and what was last read.
 #[derive(Default)]
-pub(super) struct Watches {
+pub(crate) struct Watches {
     nomad_changed: Arc<Notify>,
     keys_changed: Arc<Notify>,
     entries_changed: Arc<Notify>,
     routing_changed: Arc<Notify>,
+    seats_changed: Arc<Notify>,
     /// For what is only polled.
     never: Notify,
-    of_nomad: OnceCell<[Task; 3]>,
-    of_split: OnceCell<Task>,
-    of_catalog: OnceCell<(Task, Surveyed)>,
+    of_nomad: OnceCell<Vec<Task>>,
+    of_split: OnceCell<Option<Task>>,
+    of_seats: OnceCell<Option<Task>>,
+    of_catalog: OnceCell<(Option<Task>, Surveyed)>,
     pub(super) placements: RefCell<Latest<Vec<Placement>>>,
     pub(super) observation: RefCell<Latest<Observation>>,
 }
@@ -172,9 +188,33 @@ macro_rules! wake {
 }
 
 impl Watches {
+    /// With no queries of its own, for one of many runs. Its owner tells it of changes.
+    pub(crate) fn fed(surveyed: Surveyed) -> Self {
+        Self {
+            of_nomad: Vec::new().into(),
+            of_split: None.into(),
+            of_seats: None.into(),
+            of_catalog: (None, surveyed).into(),
+            ..Self::default()
+        }
+    }
+
+    pub(crate) fn hear_of_nomad(&self) {
+        self.nomad_changed.notify_one();
+    }
+
+    pub(crate) fn hear_of_keys(&self) {
+        self.keys_changed.notify_one();
+        self.seats_changed.notify_one();
+    }
+
+    pub(crate) fn hear_of_catalog(&self) {
+        self.entries_changed.notify_one();
+    }
+
     async fn snapshot(&self, Runner { nomad, job, .. }: &Runner<'_>) -> Result<Snapshot, Fault> {
         self.of_nomad.get_or_init(|| {
-            [
+            vec![
                 wake!(self.nomad_changed, Nomad, nomad, evaluations, job),
                 wake!(self.nomad_changed, Nomad, nomad, deployments, job),
                 wake!(self.nomad_changed, Nomad, nomad, placements, job),
@@ -200,12 +240,36 @@ impl Watches {
     async fn keys(&self, runner: &Runner<'_>, lease: &Lease) -> Result<Keys, Fault> {
         let (consul, job) = (&runner.traffic.consul, &runner.job);
         self.of_split
-            .get_or_init(|| wake!(self.keys_changed, Consul, consul, split, job));
+            .get_or_init(|| Some(wake!(self.keys_changed, Consul, consul, split, job)));
         runner
             .traffic
             .keys(job, lease.session().as_deref())
             .await
             .map_err(fault)
+    }
+
+    async fn charge(&self, runner: &Runner<'_>, lease: &Lease) -> Result<Charge, Fault> {
+        let (consul, job, now) = (&runner.traffic.consul, &runner.job, Index::default());
+        self.of_seats
+            .get_or_init(|| Some(wake!(self.seats_changed, Consul, consul, seats_of, job)));
+        let (seats, _) = consul.seats_of(job, now).await.map_err(fault)?;
+        let seats = seats.into_iter().map(|(version, occupant)| {
+            match Some(occupant.session) == lease.session() {
+                true => (version, Seated::ThisRun),
+                false => (version, Seated::AnotherRun(occupant.runner)),
+            }
+        });
+        let (releases, controllers) = tokio::join!(consul.releases(job, now), consul.controllers());
+        let releases = match releases {
+            Err(error) if !error.is_transient() => Vec::new(),
+            read => read.map_err(fault)?.0,
+        };
+        let mut controllers = controllers.map_err(fault)?.into_iter();
+        Ok(Charge {
+            seats: seats.collect(),
+            releases,
+            has_controller: controllers.any(|own| own.is_passing && own.serves(&job.namespace)),
+        })
     }
 
     async fn entries(&self, runner: &Runner<'_>) -> Result<Entries, Fault> {
@@ -263,7 +327,7 @@ impl Watches {
                 }
             };
             let task = async move { follow(activity, |index| consul.survey(index), deliver).await };
-            (Task::spawn(task), surveyed)
+            (Some(Task::spawn(task)), surveyed)
         });
         let mut surveyed = surveyed.clone();
         loop {

@@ -1,19 +1,24 @@
 //! The loop around `rollout`: read, plan, report, and then act or wait.
 
 use std::pin::pin;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use futures_util::FutureExt;
 use tokio::sync::mpsc;
 
-use super::lease::Lease;
+use super::lease::Leases;
 use super::readers::{Readers, Watches};
+use super::scribe::Scribe;
 use super::steps::Trials;
 use super::{Deployable, Notice, Steps, Tell, Traffic};
 use crate::clients::nomad::Nomad;
 use crate::model::JobRef;
+use crate::plan::rollout::chronicle::Author;
 use crate::plan::rollout::{Event, Facts, Order, Outcome, Record, Reply, Rollout, Stop};
+use crate::run::notifier::Notifier;
 
+/// How long a run that has ended goes on trying to store its record.
+const LAST_WRITE: Duration = Duration::from_secs(5);
 /// Before acting again after an action that came to nothing.
 const RETRY: Duration = Duration::from_millis(300);
 
@@ -26,6 +31,8 @@ pub(crate) struct Runner<'a> {
     pub(crate) deployable: Option<Deployable>,
     /// For an order that has a schedule.
     pub(crate) steps: Option<Steps>,
+    pub(crate) author: Author,
+    pub(crate) notifier: &'a Notifier,
     pub(crate) tell: Tell<'a>,
 }
 
@@ -34,41 +41,50 @@ impl Runner<'_> {
     pub(crate) async fn run(
         &self,
         order: Order,
+        watches: &Watches,
         stop: impl Future<Output = Stop>,
     ) -> (Outcome, Record) {
+        let (leases, (journal, entries)) = (Leases::new(), mpsc::unbounded_channel());
         let (mut record, (outbox, mut posts)) = (Record::default(), mpsc::unbounded_channel());
         let drive = async {
-            let outbox = outbox;
+            let (outbox, journal) = (outbox, journal);
             let report = |event: &Event| {
                 record.add(event);
+                let _ = journal.send((SystemTime::now().into(), event.clone()));
                 (self.tell)(Notice::Event(event, &record));
                 if let Some(post) = super::steps::post(&self.job, event, &record) {
                     let _ = outbox.send(post);
                 }
             };
-            self.drive(order, stop, report).await
+            self.drive(order, watches, &leases, stop, report).await
         };
-        // Beside the loop, so that a slow webhook never keeps traffic on a canary.
+        // Beside the loop, so that neither a slow webhook nor the record keeps traffic on a canary.
         let deliver = async {
             while let Some((post, steps)) = posts.recv().await.zip(self.steps.as_ref()) {
                 steps.deliver(&post, self.tell).await;
             }
         };
-        let (outcome, ()) = tokio::join!(drive, deliver);
+        let chronicle = async {
+            Scribe::keep(self, &leases.seat, entries, LAST_WRITE).await;
+            // Only now, so that whoever finds the seat free finds the record whole.
+            let _ = leases.seat.end(&self.traffic.consul).await;
+        };
+        let (outcome, (), ()) = tokio::join!(drive, deliver, chronicle);
         (outcome, record)
     }
 
     async fn drive(
         &self,
         order: Order,
+        watches: &Watches,
+        leases: &Leases,
         stop: impl Future<Output = Stop>,
         mut report: impl FnMut(&Event),
     ) -> Outcome {
         let mut rollout = Rollout::new(order, Instant::now());
-        let (watches, lease) = (Watches::default(), Lease::default());
-        let mut readers = Readers::new(self, &watches, &lease);
+        let mut readers = Readers::new(self, watches, leases);
         let (trials, mut facts) = (Trials::default(), Facts::default());
-        let (mut stop, mut gather) = (pin!(stop.fuse()), pin!(trials.gather(self, &watches)));
+        let (mut stop, mut gather) = (pin!(stop.fuse()), pin!(trials.gather(self, watches)));
         loop {
             let plan = rollout.next(&facts, Instant::now());
             trials.set(plan.trial.clone());
@@ -80,7 +96,7 @@ impl Runner<'_> {
             }
             if let Some(action) = &plan.action {
                 let attempt = async {
-                    let reply = self.perform(action, &lease).await;
+                    let reply = self.perform(action, leases).await;
                     if matches!(reply, Reply::Overtaken | Reply::Failed(_)) {
                         tokio::time::sleep(RETRY).await;
                     }

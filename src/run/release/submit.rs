@@ -88,7 +88,11 @@ impl Runner<'_> {
         Ok(review)
     }
 
-    pub(super) fn body(&self, draft: &Draft) -> anyhow::Result<JobBody> {
+    pub(super) async fn body(&self, draft: &Draft) -> anyhow::Result<JobBody> {
+        if let Some((version, live)) = draft.back_to.zip(draft.live.as_ref()) {
+            let body = self.earlier(version).await?.with_counts_of(live);
+            return Ok(body.widened(|group| draft.canaries.get(&group.name).copied()));
+        }
         let deployable = self
             .deployable
             .as_ref()
@@ -105,12 +109,18 @@ impl Runner<'_> {
     }
 
     pub(super) async fn restore(&self, version: u64, live: &Job) -> anyhow::Result<Reply> {
+        self.register(&self.earlier(version).await?, Some(live))
+            .await
+    }
+
+    /// As it was submitted, without what perch has added.
+    async fn earlier(&self, version: u64) -> anyhow::Result<JobBody> {
         let versions = self.nomad.versions(&self.job).await?;
         let body = versions.iter().find(|body| body.job().version == version);
         let body = body.with_context(|| format!("Nomad no longer has version {version}"))?;
         let mut body = body.unsurged();
         self.nomad.recall_source(&self.job, &mut body).await;
-        self.register(&body, Some(live)).await
+        Ok(body)
     }
 
     pub(super) async fn register(

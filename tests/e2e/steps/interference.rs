@@ -4,7 +4,8 @@ use harness::proxy::{Fault, Proxy};
 use harness::sandbox::Signal;
 use serde_json::{Value, json};
 
-use super::{verdicts, webhook};
+use super::verdicts;
+use crate::receiver::Receiver;
 use crate::run::Running;
 use crate::stage::Stage;
 
@@ -13,8 +14,8 @@ fn a_signal_ends_the_share_at_once_and_people_have_the_last_word() {
     let stage = Stage::shared("meddled");
     let job = stage.job().by_share().shutdown_delay(0);
     stage.canary_release(&job);
-    let runtime = tokio::runtime::Runtime::new().unwrap();
-    let (url, events) = webhook(&runtime);
+    let receiver = Receiver::start();
+    let url = &receiver.url;
     let gate = r#"command "c" { args = ["sh", "-c", "[ -e meddled.$PERCH_SHARE ] || exit 75"] }"#;
     let analysis = stage.sandbox.write(
         "meddled.hcl",
@@ -29,7 +30,7 @@ fn a_signal_ends_the_share_at_once_and_people_have_the_last_word() {
         rollout
     };
     let take_events = || {
-        let events = std::mem::take(&mut *events.lock().unwrap());
+        let events = receiver.take();
         Vec::from_iter(events.iter().map(|event| event["event"].clone()))
     };
     let key = || stage.consul.get("kv/perch/v1/share/default/meddled")[0].take();

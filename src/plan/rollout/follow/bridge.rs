@@ -25,7 +25,7 @@ impl Bridge {
         let Some(keys) = turn.facts.keys.known() else {
             return Ok(());
         };
-        if turn.now >= limit || turn.memory.cannot_bridge {
+        if turn.now >= limit || turn.memory.cannot_share {
             return Ok(());
         }
         let routing = match turn.look(Source::Routing, &turn.facts.routing) {

@@ -7,6 +7,7 @@ mod failures;
 mod follower;
 mod pause;
 mod progress;
+mod relief;
 #[cfg(test)]
 mod tests;
 
@@ -16,14 +17,15 @@ use std::time::Instant;
 use super::surge::ScalingBack;
 use super::turn::{Flow, Turn, act, end, wait, wait_quietly};
 use super::{
-    Action, BackingOut, Caveat, Entries, Event, Keys, Outcome, Read, Rules, Snapshot, Source,
-    Stage, Stepping,
+    Action, BackingOut, Bake, Caveat, Entries, Event, Keys, Memory, Outcome, Read, RollingBack,
+    Rules, Seating, Snapshot, Source, Stage, Stepping, back_out, versions,
 };
 use crate::model::{Deployment, Ending, Job, Steer};
 use agents::RollCall;
 use bridge::Bridge;
 use follower::{Follower, Need};
 use pause::PauseNote;
+use relief::Relief;
 
 pub(super) struct Following {
     follower: Follower,
@@ -34,13 +36,16 @@ pub(super) struct Following {
     roll_call: RollCall,
     bridge: Bridge,
     pause_note: PauseNote,
+    relief: Relief,
+    /// From the promotion on.
+    pub(super) bake: Option<Bake>,
     progress: BTreeMap<String, String>,
     told_promotion: bool,
 }
 
 impl Following {
     pub(super) fn start(turn: &Turn, job: Job, success: Outcome) -> Stage {
-        let has_steps_ahead = turn.order.schedule.is_some();
+        let has_steps_ahead = turn.order.schedule.is_some() && !job.is_rollback();
         let promote = turn.order.rules.promote && !has_steps_ahead;
         Self::stage(turn, job, promote, has_steps_ahead, success)
     }
@@ -73,13 +78,28 @@ impl Following {
             roll_call: RollCall::default(),
             bridge: Bridge::default(),
             pause_note: PauseNote::default(),
+            relief: Relief::default(),
+            bake: None,
             progress: BTreeMap::new(),
             told_promotion: false,
         }))
     }
 
+    pub(super) fn job(&self) -> &Job {
+        &self.follower.job
+    }
+
+    pub(super) fn interrupt(&mut self, memory: &mut Memory, why: &str) {
+        if let Some(bake) = &mut self.bake {
+            bake.interrupt(memory, why);
+        }
+    }
+
     pub(super) fn next(&mut self, turn: &mut Turn) -> Flow<Stage> {
         let job = &self.follower.job.clone();
+        if let Some(rollback) = self.bake.as_mut().and_then(|bake| bake.judge(turn)) {
+            return Ok(rollback);
+        }
         let (entries, keys) = self.consul(turn);
         let snapshot = turn.nomad()?;
         let deployment = snapshot.deployment_of(job);
@@ -88,6 +108,9 @@ impl Following {
             .follower
             .look(snapshot, entries, is_own_pause, turn.now);
         self.report(turn, snapshot, deployment);
+        if let Some(promoted) = deployment.filter(|own| own.is_promoted() && self.bake.is_none()) {
+            self.bake = Bake::begin(turn, job, promoted, &self.success);
+        }
 
         if let Some((keys, deployment)) = keys.zip(deployment.filter(|own| own.is_in_canary())) {
             if keys.split.withdraws(&deployment.id) {
@@ -95,6 +118,12 @@ impl Following {
             }
             if self.follower.rules.promote {
                 turn.yield_to_person(keys, &deployment.id)?;
+            }
+            if let Some(entries) = entries.filter(|_| job.is_rollback() && turn.order.rules.promote)
+            {
+                let canaries = snapshot.placements_of(job);
+                let share = relief::bearable(job, deployment, &canaries, entries);
+                self.relief.raise(turn, keys, &deployment.id, share)?;
             }
         }
         if let Some(deployment) = deployment {
@@ -208,7 +237,17 @@ impl Following {
             {
                 *reason = format!("the job is unchanged, and {reason}");
             }
-            return Ok(BackingOut::failed(turn, job, deployment, outcome));
+            if outcome.ending == Ending::Unplaced
+                && let Some(narrower) = RollingBack::narrowed(turn, snapshot, job)
+            {
+                return Ok(narrower);
+            }
+            self.interrupt(turn.memory, outcome.reason.as_deref().unwrap_or_default());
+            let is_harm = outcome.ending == Ending::Failed && back_out::is_rejected(deployment);
+            return Ok(match self.bake.is_some() && is_harm {
+                true => RollingBack::unasked(turn, job, outcome),
+                false => BackingOut::failed(turn, job, deployment, outcome),
+            });
         }
         if outcome.ending == Ending::Superseded
             && let Some(copy) = newer_copy(turn, snapshot, job)?
@@ -216,14 +255,8 @@ impl Following {
             turn.tell(Event::Attached {
                 version: copy.version,
             });
-            let (promote, success) = (self.follower.rules.promote, self.success.clone());
-            return Ok(Self::stage(
-                turn,
-                copy.clone(),
-                promote,
-                self.has_steps_ahead,
-                success,
-            ));
+            turn.tell(Event::Closed(outcome));
+            return Ok(Seating::start(turn, copy.clone(), self.success.clone()));
         }
         if outcome.ending == Ending::Ready {
             self.await_keys(turn)?;
@@ -232,13 +265,24 @@ impl Following {
         turn.report_canaries(&snapshot.placements_of(job))?;
         match (outcome.ending, deployment.zip(turn.order.schedule.as_ref())) {
             (Ending::Ready, Some((deployment, schedule))) if self.has_steps_ahead => {
-                Ok(Stepping::start(job, deployment, schedule))
+                let passed = match schedule.trusts_reverts {
+                    true => versions::passed_as(turn.versions()?, job, &turn.memory.releases),
+                    false => None,
+                };
+                let Some(&Job { version, .. }) = passed else {
+                    return Ok(Stepping::start(job, deployment, schedule));
+                };
+                turn.tell(Event::Skipping { version });
+                Ok(Self::after_steps(turn, job.clone()))
             }
             (Ending::Complete, _) => {
                 for group in self.follower.homeless_groups(snapshot) {
                     turn.tell(Event::Caveat(Caveat::NoNodeFits { group }));
                 }
-                Ok(ScalingBack::start(job.clone(), self.success.clone()))
+                Ok(match self.bake.take() {
+                    Some(bake) => bake.after_replacement(turn),
+                    None => ScalingBack::start(job.clone(), self.success.clone()),
+                })
             }
             _ => end(outcome),
         }

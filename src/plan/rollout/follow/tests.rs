@@ -69,8 +69,7 @@ impl Scene {
 
     fn list<const N: usize>(&mut self, passing: [(EntryKey, bool); N]) {
         self.entries = Some(Entries {
-            passing: passing.into(),
-
+            passing: std::sync::Arc::new(passing.into()),
             filtered: false,
         });
     }

@@ -72,6 +72,12 @@ impl Process {
             Source::Entries => self.facts.entries = self.unless(consul, || entries(cluster)),
             Source::Agents => self.facts.agents = self.unless(consul, || agents(cluster)),
             Source::Routing => self.facts.routing = self.unless(consul, || self.routing(cluster)),
+            Source::Charge => {
+                self.facts.charge = Read::Failed(Fault {
+                    transient: false,
+                    ..self.outage()
+                })
+            }
         }
     }
 
@@ -212,6 +218,7 @@ impl Process {
             Source::Entries => self.facts.entries = Read::Pending,
             Source::Agents => self.facts.agents = Read::Pending,
             Source::Routing => self.facts.routing = Read::Pending,
+            Source::Charge => self.facts.charge = Read::Pending,
         }
     }
 
@@ -305,7 +312,7 @@ fn entries(cluster: &Cluster) -> Entries {
         (EntryKey { alloc, role, slot }, true)
     });
     Entries {
-        passing: listed.collect(),
+        passing: std::sync::Arc::new(listed.collect()),
         filtered: false,
     }
 }

@@ -9,8 +9,7 @@ use super::Sabotage;
 use super::cluster::{Cluster, Image, SECOND, job};
 use super::process::{Command, Process, keys};
 use super::promises::{Kept, Promises, promise};
-use crate::model::{JobRef, Share, Steer};
-use crate::plan::rollout::evidence::Timing;
+use crate::model::{JobRef, Share, Steer, Step};
 use crate::plan::rollout::{
     Drain, Event, Goal, Order, Rules, Schedule, Source, Stop, Submission, by_hand,
 };
@@ -56,11 +55,13 @@ impl Scenario {
         }));
         command.image = self.image;
         command.order.schedule = self.steps.then(|| Schedule {
-            shares: ["10", "50"].map(|share| share.parse().unwrap()).into(),
-            timing: Timing {
-                step: 3 * SECOND,
-                hold: 3 * SECOND,
-            },
+            steps: Vec::from(["10", "50"].map(|share| Step {
+                share: share.parse().unwrap(),
+                time: 3 * SECOND,
+            })),
+            hold: None,
+            bake: None,
+            trusts_reverts: false,
             probes_first: false,
             health_only: false,
         });
@@ -84,6 +85,7 @@ fn command(goal: Goal) -> Command {
         deployment: None,
         schedule: None,
         drain: Drain::default(),
+        unattended: false,
     };
     Command {
         order,
@@ -355,6 +357,7 @@ impl Simulation {
             Source::Entries,
             Source::Agents,
             Source::Routing,
+            Source::Charge,
         ] {
             if self.random.f32() < 0.8 {
                 process.read(source, cluster);

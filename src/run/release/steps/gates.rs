@@ -2,14 +2,12 @@
 
 mod process;
 
-use std::time::Duration;
-
 use reqwest::header::HeaderMap;
 use serde_json::Value;
 
 use super::analysis::{Command, Query, StepVariables, Webhook};
-use crate::clients::http::{self, Cause, TlsOptions};
 use crate::clients::prometheus::Prometheus;
+use crate::clients::webhook;
 use crate::plan::rollout::evidence::Finding;
 
 /// `EX_TEMPFAIL`: the gate is closed for now.
@@ -91,27 +89,24 @@ impl Command {
 }
 
 impl Webhook {
-    /// The error does not name the URL, which is often the secret.
     pub(super) async fn post(&self, event: &Value) -> anyhow::Result<()> {
         let headers = self
             .headers
             .iter()
             .map(|(name, value)| anyhow::Ok((name.parse()?, value.parse()?)));
-        let mut url = self.url.clone();
-        let builder = http::client_builder().timeout(Duration::from_secs(5));
-        let client = TlsOptions::default().apply(builder, &mut url)?.build()?;
-        let request = client
-            .post(url)
-            .headers(headers.collect::<anyhow::Result<HeaderMap>>()?)
-            .json(event);
-        let status = request.send().await.map_err(Cause::from)?.status();
-        anyhow::ensure!(status.is_success(), "it answered {status}");
-        Ok(())
+        webhook::post(
+            &self.url,
+            headers.collect::<anyhow::Result<HeaderMap>>()?,
+            event,
+        )
+        .await
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use std::time::Duration;
+
     use tokio::io::AsyncReadExt;
     use tokio::net::unix::pipe;
 

@@ -8,47 +8,101 @@ mod scrapes;
 mod trial;
 mod webhooks;
 
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
+use reqwest::header::HeaderValue;
 
 use super::{Tell, first_contact};
 use crate::clients::prometheus::Prometheus;
-use crate::model::Share;
+use crate::model::Policy;
 use crate::plan::rollout::Schedule;
-use crate::plan::rollout::evidence::Timing;
 pub(crate) use analysis::Analysis;
-pub(crate) use probe::Probe;
+use probe::Probe;
 pub(super) use trial::Trials;
 pub(super) use webhooks::post;
 
 /// For a Prometheus that has just started to scrape Traefik once.
 const FIRST_SCRAPE: Duration = Duration::from_secs(15);
 
-pub(crate) struct Steps {
-    /// Rising.
-    pub(crate) shares: Vec<Share>,
-    pub(crate) timing: Timing,
+/// What a runner has for judging any job's steps. A job chooses among them, and adds none.
+pub(crate) struct Instruments {
+    pub(crate) hold: Option<Duration>,
     pub(crate) min_requests: u64,
-    pub(crate) probe: Option<Probe>,
+    pub(crate) probe_rate: u32,
+    pub(crate) probe_host: Option<HeaderValue>,
     pub(crate) prometheus: Option<Prometheus>,
     /// Whether to compare Traefik's metrics, or to use Prometheus only for the analysis.
     pub(crate) traefik_metrics: bool,
-    pub(crate) analysis: Analysis,
+    pub(crate) analysis_dir: Option<PathBuf>,
+}
+
+/// One release's.
+pub(crate) struct Steps {
+    pub(crate) schedule: Schedule,
+    min_requests: u64,
+    probe: Option<Probe>,
+    prometheus: Option<Prometheus>,
+    traefik_metrics: bool,
+    analysis: Analysis,
+}
+
+impl Instruments {
+    /// `None` if the policy has no steps. An `analysis` wins over the one that it names.
+    pub(crate) fn steps(
+        &self,
+        policy: &Policy,
+        analysis: Option<Analysis>,
+    ) -> anyhow::Result<Option<Steps>> {
+        if policy.steps.is_none() {
+            return Ok(None);
+        }
+        let analysis = match (analysis, &policy.analysis) {
+            (None, Some(name)) => self.analysis(name)?,
+            (given, _) => given.unwrap_or_default(),
+        };
+        ensure!(
+            self.prometheus.is_some() || !analysis.needs_prometheus(),
+            "the analysis has a query, which needs --prometheus"
+        );
+        let has_gates = analysis.queries.len() + analysis.commands.len() > 0;
+        let has_metrics = self.prometheus.is_some() && self.traefik_metrics;
+        Ok(Some(Steps {
+            schedule: Schedule {
+                steps: policy.timed_steps(),
+                hold: self.hold,
+                bake: policy.bake,
+                trusts_reverts: true,
+                probes_first: policy.probe.is_some(),
+                health_only: policy.probe.is_none() && !has_metrics && !has_gates,
+            },
+            min_requests: self.min_requests,
+            probe: policy.probe.clone().map(|path| Probe {
+                path,
+                host: self.probe_host.clone(),
+                rate: self.probe_rate,
+            }),
+            prometheus: self.prometheus.clone(),
+            traefik_metrics: self.traefik_metrics,
+            analysis,
+        }))
+    }
+
+    fn analysis(&self, name: &str) -> anyhow::Result<Analysis> {
+        let directory = self.analysis_dir.as_ref().with_context(|| {
+            format!("the job has perch_analysis = {name:?}; pass the directory of that file as --analysis-dir")
+        })?;
+        let (exact, implied) = (directory.join(name), directory.join(format!("{name}.hcl")));
+        Analysis::read(if exact.is_file() || !implied.is_file() {
+            &exact
+        } else {
+            &implied
+        })
+    }
 }
 
 impl Steps {
-    pub(crate) fn schedule(&self) -> Schedule {
-        let has_gates = self.analysis.queries.len() + self.analysis.commands.len() > 0;
-        let has_metrics = self.prometheus.is_some() && self.traefik_metrics;
-        Schedule {
-            shares: self.shares.clone(),
-            timing: self.timing,
-            probes_first: self.probe.is_some(),
-            health_only: self.probe.is_none() && !has_metrics && !has_gates,
-        }
-    }
-
     /// Fails if Prometheus could never give the evidence that is asked of it.
     pub(super) async fn check(&self, tell: Tell<'_>) -> anyhow::Result<()> {
         let Some(prometheus) = &self.prometheus else {

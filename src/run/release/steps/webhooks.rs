@@ -15,7 +15,10 @@ pub(in crate::run::release) fn post(job: &JobRef, event: &Event, record: &Record
             json!({ "event": "step", "step": step })
         }
         Event::Ended(outcome) if record.stepped => {
-            let event = match (record.promoted, record.backed_out) {
+            let event = match (
+                record.promoted && !record.is_undoing,
+                record.backed_out || record.is_undoing,
+            ) {
                 (true, _) => "promotion",
                 (false, true) => "rollback",
                 (false, false) => "end",

@@ -1,0 +1,86 @@
+//! `perch controller`
+
+use std::collections::BTreeSet;
+
+use tokio::sync::watch;
+
+use super::connection::NomadArgs;
+use super::daemon::DaemonArgs;
+use super::options::TrafficArgs;
+use super::output::Report;
+use super::rollout::{RunnerArgs, runner_name};
+use super::steps::InstrumentArgs;
+use crate::plan::rollout::chronicle::Author;
+use crate::run::controller::Controller;
+use crate::run::monitor::Monitor;
+use crate::run::page::Page;
+
+/// Run the steps of every job that has perch_steps, whoever submits it
+///
+/// Any number may run. One drives each release, and another resumes it if that one dies. With --listen
+/// it also serves a read-only page of releases.
+#[derive(clap::Args)]
+pub(super) struct Args {
+    /// Serve jobs of this namespace; repeat it for several, or give * for all
+    #[arg(long, value_name = "NAME", default_value = "default", value_delimiter = ',', value_parser = namespace)]
+    namespace: Vec<String>,
+
+    #[command(flatten)]
+    runner: RunnerArgs,
+    #[command(flatten)]
+    instruments: InstrumentArgs,
+    #[command(flatten)]
+    daemon: DaemonArgs,
+    #[command(flatten)]
+    nomad: NomadArgs,
+    #[command(flatten)]
+    traffic: TrafficArgs,
+}
+
+impl Args {
+    pub(super) async fn run(self) -> anyhow::Result<Report> {
+        let mut namespaces = BTreeSet::from_iter(self.namespace);
+        if namespaces.contains("*") {
+            namespaces.retain(|name| name == "*");
+        }
+        let controller = Controller {
+            nomad: self.nomad.connect()?,
+            traffic: self.traffic.connect()?,
+            namespaces: namespaces.into_iter().collect(),
+            instruments: self.instruments.instruments()?,
+            rules: self.runner.rules(true),
+            drain: self.instruments.drain.drain(),
+            author: Author {
+                runner: runner_name("controller"),
+                by: None,
+            },
+            notifier: self.runner.notifier()?,
+            dossiers: watch::Sender::new(None),
+        };
+        let page = |monitor: &Monitor| {
+            let page = Page {
+                consul: controller.traffic.consul.clone(),
+                region: controller.nomad.region().map(str::to_owned),
+                dossiers: controller.dossiers.subscribe(),
+                outages: monitor.outages.clone(),
+            };
+            page.start()
+        };
+        let work = async |monitor, stop| {
+            controller.run(monitor, stop).await;
+            Ok(())
+        };
+        let report = self.daemon.run_serving(page, work).await;
+        // Each failure has been logged.
+        controller.notifier.finish().await;
+        report
+    }
+}
+
+fn namespace(text: &str) -> Result<String, &'static str> {
+    let name = text.trim();
+    let is_word = !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '-');
+    (is_word || name == "*")
+        .then(|| name.to_owned())
+        .ok_or("expected a namespace's name, or *")
+}

@@ -1,0 +1,163 @@
+//! How a run of a release has ended, and what is left to do, in words.
+
+use std::fmt::Write;
+
+use super::output::table;
+use crate::model::{Ending, JobRef, short};
+use crate::plan::commands::Commands;
+use crate::plan::rollout::{Outcome, Record, Unfinished};
+
+pub(super) fn describe(
+    job: &JobRef,
+    outcome: &Outcome,
+    record: &Record,
+) -> Result<String, std::fmt::Error> {
+    let version = record.job_version.map_or_else(
+        || job.to_string(),
+        |version| format!("version {version} of {job}"),
+    );
+    let mut text = match (&outcome.reason, outcome.ending) {
+        (Some(reason), ending) => format!("{ending}: {reason}\n"),
+        (None, Ending::Ready) => format!("ready: the canaries of {version} await promotion\n"),
+        (None, ending) if record.back_to.is_some() => {
+            let back_to = record.back_to.unwrap_or_default();
+            format!("{ending}: {version} runs what version {back_to} did\n")
+        }
+        (None, ending) => format!("{ending}: {version}\n"),
+    };
+    record
+        .warnings
+        .iter()
+        .try_for_each(|caveat| writeln!(text, "warning: {caveat}"))?;
+    if !record.steps.is_empty() {
+        text += &super::steps::describe_with_bake(&record.steps, record.bake.as_ref());
+    }
+    if outcome.ending == Ending::Ready {
+        let rows = record.canaries.iter().map(|canary| {
+            let health = if canary.healthy {
+                "healthy"
+            } else {
+                "not healthy"
+            };
+            [
+                short(&canary.alloc_id),
+                &canary.group,
+                &canary.node,
+                canary.address.as_deref().unwrap_or("-"),
+                health,
+            ]
+            .map(str::to_owned)
+        });
+        text += &table(["CANARY", "GROUP", "NODE", "ADDRESS", "HEALTH"], rows);
+    }
+    outcome
+        .shortfalls
+        .iter()
+        .try_for_each(|shortfall| writeln!(text, "{shortfall}"))?;
+    if outcome.ending == Ending::Unplaced
+        && record.job_version.is_some()
+        && record.deployment_id.is_none()
+    {
+        text += "there is no deployment to fail, so Nomad places them once there is room, \
+                 unless the job is stopped\n";
+    }
+    for failure in &record.failures {
+        writeln!(
+            text,
+            "allocation {} of group {:?} on node {}",
+            short(&failure.alloc_id),
+            failure.group,
+            failure.node
+        )?;
+        let mut section = |title: String, lines: &[String]| match lines {
+            [] => Ok(()),
+            _ => writeln!(text, "  {title}\n    {}", lines.join("\n    ")),
+        };
+        section("failing checks".into(), &failure.checks)?;
+        for task in &failure.tasks {
+            section(format!("events of task {:?}", task.name), &task.events)?;
+            section(format!("stderr of task {:?}", task.name), &task.stderr)?;
+        }
+    }
+    Ok(text)
+}
+
+/// What is left to do, and the commands that do it.
+pub(super) fn advise(
+    commands: &Commands,
+    outcome: &Outcome,
+    record: &Record,
+    promotes: bool,
+) -> Result<String, std::fmt::Error> {
+    let mut text = String::new();
+    let perch = |verb| commands.perch(verb, record.deployment_id.as_deref());
+    if outcome.ending == Ending::Ready {
+        writeln!(
+            text,
+            "to promote: {}\nto abort:   {}",
+            perch("promote"),
+            perch("abort")
+        )?;
+    } else if !record.promoted && !record.backed_out {
+        text += match record.lease_ended {
+            Some(true) => "the share is set to 0%\n",
+            Some(false) => "the share falls to 0% within a minute\n",
+            None => "",
+        };
+    }
+    match record.unfinished {
+        Some(Unfinished::Submission) => text += "nothing was submitted\n",
+        Some(Unfinished::Reply) => {
+            text += "Nomad may have taken the job; to carry on, run the same command again\n"
+        }
+        Some(Unfinished::Steps) => text += "to resume, run the same command again\n",
+        Some(Unfinished::Following) => {
+            let resume = perch(if promotes { "promote" } else { "wait" });
+            writeln!(
+                text,
+                "the deployment was left as it is; to resume: {resume}"
+            )?;
+        }
+        Some(Unfinished::Abort) => writeln!(
+            text,
+            "the abort is not finished; to finish it: {}",
+            perch("abort")
+        )?,
+        Some(Unfinished::Rollback) => writeln!(
+            text,
+            "the rollback is not finished; to finish it: {}",
+            commands.perch("rollback", None)
+        )?,
+        None => {}
+    }
+    if let Some(id) = record.deployment_id.as_ref().filter(|_| record.paused) {
+        let resume = commands.nomad(["deployment", "resume"], &[short(id)]);
+        writeln!(
+            text,
+            "it is paused; once the instances pass in Consul, the same command resumes it, as does: {resume}"
+        )?;
+    }
+    if let Some(revert) = &record.revert {
+        let version = revert.job_version;
+        writeln!(
+            text,
+            "the job was reverted to its last stable version, as version {version}"
+        )?;
+        if revert.awaits_promotion {
+            let promote = commands.perch("promote", revert.deployment_id.as_deref());
+            writeln!(
+                text,
+                "the revert has canaries of its own, and awaits promotion: {promote}"
+            )?;
+        }
+    }
+    if let Some(version) = record.stable_version {
+        writeln!(
+            text,
+            "this version is still the job's current one, so the next change of count would deploy it \
+             again; the last good one is {version}\nto go back: {}",
+            commands.perch("rollback", None)
+        )?;
+    }
+    Ok(text)
+}

@@ -1,0 +1,49 @@
+//! `perch rollback`
+
+use tokio::time::Instant;
+
+use super::options::{DrainArgs, Target};
+use super::output::Report;
+use super::progress::Progress;
+use super::rollout::RolloutArgs;
+use crate::plan::rollout::Goal;
+
+/// Go back to the last good version, with the counts that the job has now
+///
+/// The good instances start side by side with the bad ones, and take over the traffic as they come up.
+/// There are no steps. The same command again finishes a rollback, and does not go further back.
+#[derive(clap::Args)]
+pub(super) struct Args {
+    #[command(flatten)]
+    target: Target,
+
+    /// Go to this version of the job, good or not
+    #[arg(long, value_name = "VERSION")]
+    to: Option<u64>,
+
+    /// Promote without regard to the agents and Consul's catalog
+    #[arg(long)]
+    force: bool,
+
+    #[command(flatten)]
+    drain: DrainArgs,
+    #[command(flatten)]
+    pub(super) rollout: RolloutArgs,
+}
+
+impl Args {
+    pub(super) async fn run(self) -> anyhow::Result<Report> {
+        let mut errand = self.rollout.errand(
+            "rollback",
+            self.target.job(),
+            Goal::Rollback(self.to),
+            Instant::now(),
+        );
+        let order = &mut errand.order;
+        (order.deployment, order.drain) = (self.target.deployment, self.drain.drain());
+        (order.rules.promote, order.rules.catalog) = (true, !self.force);
+        self.rollout
+            .run(self.rollout.nomad.connect()?, errand, &Progress::new())
+            .await
+    }
+}

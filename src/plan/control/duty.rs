@@ -1,0 +1,195 @@
+//! What the controller does about one job.
+
+use std::time::Duration;
+
+use super::{Dossier, settled};
+use crate::model::{Deployment, DeploymentStatus, Job, JobRef, Phase, Policy, Release, Timestamp};
+
+/// For a command without a seat to record how its release has ended. It knows more than Nomad does.
+const DEFERENCE: Duration = Duration::from_secs(10);
+
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) enum Duty {
+    Watch,
+    Drive,
+}
+
+/// `job` is the present version.
+pub(crate) fn duty(job: &Job, dossier: &Dossier) -> Duty {
+    let deployment = dossier.deployment.as_ref();
+    let deployment = deployment.filter(|own| own.is_of(job) && own.has_canaries());
+    let Some(deployment) = deployment.filter(|_| Policy::is_in(job) && dossier.driver.is_none())
+    else {
+        return Duty::Watch;
+    };
+    let needs_runner = match dossier.present() {
+        Some(release) if release.result.is_some() => false,
+        // Its runner may have died in the bake, or before it could revert.
+        Some(release) if !release.plan.is_empty() => !job.stopped,
+        _ => {
+            deployment.is_in_canary()
+                || (job.is_rollback() && deployment.status != DeploymentStatus::Failed)
+        }
+    };
+    if needs_runner {
+        Duty::Drive
+    } else {
+        Duty::Watch
+    }
+}
+
+/// The records as they should be, for the releases that no runner is recording. `quiet` is how long
+/// ago Nomad last changed any of the `deployments`.
+pub(crate) fn amendments(
+    (reference, job): (&JobRef, &Job),
+    dossier: &Dossier,
+    deployments: &[Deployment],
+    quiet: Duration,
+    now: Timestamp,
+) -> Vec<Release> {
+    let latest = dossier.deployment.as_ref();
+    let is_new = |own: &&Deployment| {
+        own.is_of(job) && own.is_in_canary() && job.uses_perch() && dossier.present().is_none()
+    };
+    let begun = latest.filter(is_new).map(|own| {
+        let mut release = Release::new(reference, own, now);
+        release.digest.clone_from(&job.digest);
+        release
+    });
+    let amend = |release: Release| {
+        let deployment = deployments
+            .iter()
+            .find(|own| own.id == release.deployment_id);
+        let is_latest = latest.is_some_and(|own| own.id == release.deployment_id);
+        let has_runner = release.runner.is_some() && release.result.is_none();
+        // A bake goes on through a change of count, which is a deployment of its own.
+        let is_baking = matches!(release.phase, Phase::Bake { until } if now < until + DEFERENCE)
+            && release.digest == job.digest;
+        let is_taken = is_latest && (dossier.driver.is_some() || duty(job, dossier) == Duty::Drive);
+        match is_taken || (has_runner && (quiet < DEFERENCE || is_baking)) {
+            true => release,
+            false => settled(&release, deployment, now),
+        }
+    };
+    begun
+        .into_iter()
+        .chain(dossier.releases.iter().cloned())
+        .map(amend)
+        .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::SystemTime;
+
+    use super::*;
+    use crate::model::{Ending, Group, GroupProgress, ServiceSpec, Share};
+
+    struct Scene {
+        job: Job,
+        dossier: Dossier,
+    }
+
+    impl Scene {
+        /// A canary deployment, with a record that no runner has taken up.
+        fn new(keys: &[&str]) -> Self {
+            let meta = keys.iter().map(|&key| (key.into(), "1".into())).collect();
+            let services = vec![ServiceSpec {
+                meta,
+                ..ServiceSpec::default()
+            }];
+            let groups = vec![Group {
+                services,
+                ..Group::default()
+            }];
+            let canary = GroupProgress {
+                desired_canaries: 1,
+                ..GroupProgress::default()
+            };
+            let deployment = Deployment {
+                groups: [("app".into(), canary)].into(),
+                ..Deployment::default()
+            };
+            let mut scene = Self {
+                job: Job {
+                    groups,
+                    ..Job::default()
+                },
+                dossier: Dossier {
+                    deployment: Some(deployment),
+                    ..Dossier::default()
+                },
+            };
+            scene.dossier.releases = scene.amended(0);
+            scene
+        }
+
+        fn amended(&self, quiet: u64) -> Vec<Release> {
+            let reference = JobRef {
+                namespace: "default".into(),
+                id: "web".into(),
+            };
+            let (quiet, now) = (Duration::from_secs(quiet), SystemTime::UNIX_EPOCH.into());
+            amendments(
+                (&reference, &self.job),
+                &self.dossier,
+                self.dossier.deployment.as_slice(),
+                quiet,
+                now,
+            )
+        }
+
+        fn end(&mut self, status: DeploymentStatus) {
+            self.dossier.deployment.as_mut().unwrap().status = status;
+        }
+
+        fn duty(&self) -> Duty {
+            duty(&self.job, &self.dossier)
+        }
+    }
+
+    #[test]
+    fn a_job_without_a_policy_is_recorded_at_most_and_never_driven() {
+        assert_eq!(Scene::new(&[]).dossier.releases, []);
+        let mut scene = Scene::new(&["perch"]);
+        assert_eq!(
+            (scene.duty(), scene.dossier.releases.len()),
+            (Duty::Watch, 1)
+        );
+        scene.end(DeploymentStatus::Successful);
+        assert_eq!(scene.amended(0)[0].result, Some(Ending::Complete));
+    }
+
+    #[test]
+    fn a_release_is_driven_until_it_has_a_runner_or_a_result() {
+        let mut scene = Scene::new(&["perch", "perch_steps"]);
+        assert_eq!(scene.duty(), Duty::Drive);
+        scene.dossier.driver = Some("another".into());
+        assert_eq!(scene.duty(), Duty::Watch);
+        scene.dossier.driver = None;
+        scene.dossier.releases[0].result = Some(Ending::Inconclusive);
+        assert_eq!(scene.duty(), Duty::Watch);
+    }
+
+    #[test]
+    fn one_whose_runner_died_in_the_bake_is_driven_rather_than_called_complete() {
+        let mut scene = Scene::new(&["perch", "perch_steps"]);
+        scene.dossier.releases[0].plan = vec![Share::ALL];
+        scene.end(DeploymentStatus::Successful);
+        assert_eq!(
+            (scene.duty(), scene.amended(60)[0].result),
+            (Duty::Drive, None)
+        );
+    }
+
+    #[test]
+    fn a_command_gets_a_moment_to_record_its_own_result() {
+        let mut scene = Scene::new(&["perch"]);
+        scene.dossier.releases[0].runner = Some("perch abort".into());
+        scene.end(DeploymentStatus::Failed);
+        assert_eq!(
+            [1, 60].map(|quiet| scene.amended(quiet)[0].result),
+            [None, Some(Ending::Failed)]
+        );
+    }
+}

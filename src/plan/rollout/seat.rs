@@ -1,0 +1,272 @@
+//! Who drives a release. A run that judges it or rolls it back first takes its seat in Consul. The
+//! others watch its record, and take over if the seat comes free before the record has a result.
+
+use std::time::{Duration, Instant};
+
+use super::turn::{Flow, Turn, act, end, wait, wait_quietly};
+use super::{
+    Action, Charge, Event, Following, Goal, Opening, Outcome, RollingBack, Seated, Snapshot,
+    Source, Stage, back_out, bake, schedule,
+};
+use crate::model::{Deployment, Ending, Group, GroupProgress, Job, Policy, Release, Verdict};
+
+/// How long Consul may hold up a run that can do without it.
+pub(super) const PATIENCE: Duration = Duration::from_secs(2);
+/// For another runner to take a seat that has come free.
+const SUCCESSION: Duration = Duration::from_secs(30);
+
+pub(super) struct Seating {
+    job: Job,
+    /// How the run ends if the version is complete.
+    success: Outcome,
+    began: Instant,
+    /// Another runner has had the release, or was expected to take it.
+    is_watching: bool,
+    shown: Option<Release>,
+    vacant_since: Option<Instant>,
+}
+
+impl Seating {
+    pub(super) fn start(turn: &mut Turn, job: Job, success: Outcome) -> Stage {
+        turn.memory.seated = None;
+        Stage::Seating(Box::new(Self {
+            job,
+            success,
+            began: turn.now,
+            is_watching: false,
+            shown: None,
+            vacant_since: None,
+        }))
+    }
+
+    pub(super) fn next(&mut self, turn: &mut Turn) -> Flow<Stage> {
+        let job = &self.job.clone();
+        let promotes = turn.order.rules.promote;
+        let judges = turn.order.schedule.is_some()
+            || turn.memory.retreat.is_some()
+            || (promotes && job.is_rollback());
+        // Its policy is for a controller, or for a command that has been given the steps.
+        let defers = !judges && !promotes && Policy::is_in(job);
+        let has_consul = job.uses_perch() && turn.order.rules.catalog;
+        turn.want(has_consul.then_some(Source::Charge));
+        let snapshot = turn.nomad()?;
+        let deployment = snapshot.deployment_of(job);
+        if has_consul && deployment.is_none() && snapshot.has(job) && snapshot.is_scheduling(job) {
+            turn.memory.waiting_for = Some("Nomad's scheduler".into());
+            return wait_quietly(None);
+        }
+        let Some(deployment) = deployment.filter(|_| has_consul) else {
+            return self.drive(turn, deployment);
+        };
+        turn.follow(job, Some(deployment));
+        let must_know = judges || defers || self.is_watching;
+        let unknown = Charge::default();
+        let charge = turn.charge((!must_know).then_some(self.began + PATIENCE))?;
+        let (is_refused, charge) = (charge.is_none(), charge.unwrap_or(&unknown));
+        let record = charge
+            .releases
+            .iter()
+            .find(|own| own.deployment_id == deployment.id);
+        if let Some(undone) = undone(job, &charge.releases)
+            .filter(|_| defers && matches!(turn.order.goal, Goal::Follow))
+        {
+            return self.repeat(turn, snapshot, undone);
+        }
+
+        let seat = charge.seats.get(&job.version);
+        // A promotion without steps is a person's decision, and waits for nobody.
+        if let Some(Seated::AnotherRun(runner)) = seat.filter(|_| judges || !promotes) {
+            self.watch(turn, deployment, record)?;
+            self.vacant_since = None;
+            return wait(format!("{runner}, which drives the release"), None);
+        }
+        let stands = |record: &&Release| match record.result {
+            None => false,
+            Some(_) if turn.order.unattended => true,
+            Some(Ending::Ready) => self.is_watching && !judges,
+            Some(_) => {
+                (self.is_watching || defers) && (record.is_over() || deployment.is_in_canary())
+            }
+        };
+        if let Some(record) = record.filter(stands) {
+            return self.repeat(turn, snapshot, record);
+        }
+        if judges && seat.is_none() && !turn.memory.cannot_sit && !is_refused {
+            return act(Action::TakeSeat(job.version));
+        }
+        if !judges && !promotes {
+            self.await_successor(turn, deployment, record, defers && charge.has_controller)?;
+        }
+        if self.is_watching
+            && record.is_none()
+            && snapshot
+                .job
+                .as_ref()
+                .is_some_and(|live| live.digest != job.digest)
+        {
+            let reason = format!(
+                "version {} has been replaced, and its record cannot be read",
+                job.version
+            );
+            return end(Outcome::bad(Ending::Superseded, reason));
+        }
+
+        turn.memory.seated = (seat == Some(&Seated::ThisRun)).then_some(job.version);
+        turn.memory.releases.clone_from(&charge.releases);
+        let record = record.filter(|record| !record.is_over());
+        turn.memory.steps = record
+            .map(|record| record.steps.clone())
+            .unwrap_or_default();
+        if !turn.memory.is_open || self.is_watching {
+            self.is_watching = false;
+            open(turn, job, deployment, !defers || !deployment.has_canaries());
+        }
+        match record.and_then(|record| record.bake.as_ref()) {
+            Some(found) if found.verdict == Verdict::Fail && judges => {
+                let outcome = bake::harm(found.reason.as_deref().unwrap_or_default());
+                Ok(RollingBack::unasked(turn, job, outcome))
+            }
+            _ => self.drive(turn, Some(deployment)),
+        }
+    }
+
+    fn drive(&self, turn: &mut Turn, deployment: Option<&Deployment>) -> Flow<Stage> {
+        let job = &self.job;
+        // A deploy has done this before it submitted the job.
+        let is_new = matches!(turn.order.goal, Goal::Follow) && !job.is_rollback();
+        if let Some(schedule) = turn.order.schedule.as_ref().filter(|_| is_new) {
+            schedule::check(turn, job)?;
+            let has_canaries = |group: &&Group| {
+                let progress = deployment.and_then(|own| own.groups.get(&group.name));
+                progress.is_some_and(GroupProgress::awaits_promotion)
+            };
+            for group in job.groups.iter().filter(has_canaries) {
+                schedule.weigh(turn, job, group, group.true_count());
+            }
+        }
+        Ok(Following::start(turn, job.clone(), self.success.clone()))
+    }
+
+    fn watch(
+        &mut self,
+        turn: &mut Turn,
+        deployment: &Deployment,
+        record: Option<&Release>,
+    ) -> Flow {
+        if !std::mem::replace(&mut self.is_watching, true) {
+            open(turn, &self.job, deployment, false);
+        }
+        if let Some(record) = record.filter(|&record| self.shown.as_ref() != Some(record)) {
+            self.shown = Some(record.clone());
+            turn.tell(Event::Watched(Box::new(record.clone())));
+        }
+        turn.end_lease()?;
+        turn.memory.has_held_share = false;
+        Ok(())
+    }
+
+    /// Waits while a release that needs a runner may yet get one.
+    fn await_successor(
+        &mut self,
+        turn: &mut Turn,
+        deployment: &Deployment,
+        record: Option<&Release>,
+        has_controller: bool,
+    ) -> Flow {
+        let was_judged = record.is_some_and(|own| own.result.is_none() && !own.plan.is_empty());
+        if !deployment.has_canaries() || !(deployment.is_active() || was_judged) {
+            return Ok(());
+        }
+        let is_unrecorded = record.is_none() && self.vacant_since.is_some();
+        if has_controller && !is_unrecorded {
+            self.watch(turn, deployment, record)?;
+            self.vacant_since = record.is_none().then_some(turn.now);
+            return wait(
+                "a controller to take up the release",
+                Some(turn.now + PATIENCE),
+            );
+        }
+        if !self.is_watching {
+            return Ok(());
+        }
+        let limit = turn.limit(*self.vacant_since.get_or_insert(turn.now) + SUCCESSION);
+        if turn.now < limit {
+            return wait("a controller to take up the release", Some(limit));
+        }
+        let reason = "no runner is driving the release, and none has recorded a result; start a \
+                      controller, or drive it with `perch promote`";
+        end(Outcome::bad(Ending::Timeout, reason))
+    }
+
+    /// Ends the run as another has ended `record`.
+    fn repeat<T>(&self, turn: &mut Turn, snapshot: &Snapshot, record: &Release) -> Flow<T> {
+        let outcome = match (
+            record.result.unwrap_or(Ending::Failed),
+            record.reason.clone(),
+        ) {
+            (Ending::Complete, _) => self.success.clone(),
+            (Ending::Aborted, _) => Outcome::bad(Ending::Failed, "someone aborted the deployment"),
+            (ending, reason) => Outcome {
+                reason,
+                ..Outcome::good(ending)
+            },
+        };
+        let is_current = snapshot.has(&self.job) && record.job_version == self.job.version;
+        if outcome.ending == Ending::Failed && is_current {
+            back_out::show_way_back(turn, &self.job)?;
+        }
+        turn.tell(Event::Watched(Box::new(record.clone())));
+        end(outcome)
+    }
+}
+
+/// Takes the seat of the version that is about to replace `live`, before a controller can.
+pub(super) fn reserve(turn: &Turn, live: &Job) -> Flow {
+    let (version, memory) = (live.version + 1, &turn.memory);
+    let is_possible = live.uses_perch() && turn.order.rules.catalog && !memory.cannot_sit;
+    match is_possible && !memory.asked_seats.contains(&version) {
+        true => act(Action::TakeSeat(version)),
+        false => Ok(()),
+    }
+}
+
+/// Whether the session with which this run held the seat of `job` has ended.
+pub(super) fn is_lost(turn: &mut Turn, job: &Job) -> bool {
+    if turn.memory.seated != Some(job.version) {
+        return false;
+    }
+    turn.want([Source::Charge]);
+    let charge = turn.facts.charge.known();
+    charge.is_some_and(|charge| charge.seats.get(&job.version) != Some(&Seated::ThisRun))
+}
+
+/// Says which record the events that follow belong in.
+pub(super) fn open(turn: &mut Turn, job: &Job, deployment: &Deployment, drives: bool) {
+    if !job.uses_perch() || !turn.order.rules.catalog {
+        return;
+    }
+    let retreat = turn.memory.retreat.clone();
+    let schedule = turn.order.schedule.iter();
+    let schedule = schedule.filter(|_| deployment.has_canaries() && !job.is_rollback());
+    turn.tell(Event::Opened(Box::new(Opening {
+        deployment: deployment.clone(),
+        digest: job.digest.clone(),
+        drives,
+        is_news: turn.memory.has_submitted || deployment.is_active(),
+        plan: schedule.flat_map(|schedule| schedule.shares()).collect(),
+        retreat,
+    })));
+}
+
+/// The release that a runner has rejected, if `job` is no more than the way back from it.
+fn undone<'a>(job: &Job, releases: &'a [Release]) -> Option<&'a Release> {
+    let rejected = releases.iter().find(|own| own.back_to.is_none())?;
+    // A rollback is followed by one more version, which puts the job's own settings back.
+    let last = match releases.first().filter(|own| own.back_to.is_some()) {
+        Some(rollback) if rollback.digest == job.digest => rollback.job_version + 1,
+        _ => rejected.reverted_as?,
+    };
+    (rejected.reverted_as?..=last)
+        .contains(&job.version)
+        .then_some(rejected)
+}

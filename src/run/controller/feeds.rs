@@ -1,0 +1,169 @@
+//! The watches that all of a controller's jobs share: for each namespace, Nomad's event stream and a
+//! blocking query on its keys in Consul, and one on the catalog.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::{mpsc, watch};
+
+use super::Controller;
+use crate::clients::consul::{Consul, Survey};
+use crate::clients::http::Error;
+use crate::clients::nomad::Nomad;
+use crate::model::JobRef;
+use crate::run::release::{Surveyed, fault};
+use crate::run::retry::{Activity, Backend, Outages, Task, follow, insist};
+
+/// Nomad sends an event just before it commits the change, so each is passed on again this much later.
+const ECHO: Duration = Duration::from_millis(250);
+
+#[derive(Clone)]
+pub(super) enum News {
+    /// A namespace, and its jobs that have a record or may need one. Events may have been missed.
+    Listed(String, BTreeSet<JobRef>),
+    Deployments(BTreeSet<JobRef>),
+    Placements(BTreeSet<JobRef>),
+    Keys(BTreeSet<JobRef>),
+    Catalog,
+}
+
+type Sender = mpsc::UnboundedSender<News>;
+
+pub(super) fn start(
+    controller: &Controller,
+    outages: &Outages,
+    news: Sender,
+) -> (Surveyed, Vec<Task>) {
+    let (nomad, consul) = (&controller.nomad, &controller.traffic.consul);
+    let (sender, surveyed) = watch::channel(None);
+    let activity = outages.activity(Backend::Consul, "watch Consul's catalog");
+    let mut tasks = vec![Task::spawn(catalog(
+        consul.clone(),
+        activity,
+        sender,
+        news.clone(),
+    ))];
+    for namespace in &controller.namespaces {
+        let feed = || Feed {
+            nomad: nomad.clone(),
+            consul: consul.clone(),
+            namespace: namespace.clone(),
+            outages: outages.clone(),
+            news: news.clone(),
+        };
+        tasks.extend([Task::spawn(feed().events()), Task::spawn(feed().keys())]);
+    }
+    (surveyed, tasks)
+}
+
+async fn catalog(
+    consul: Consul,
+    activity: Activity,
+    surveys: watch::Sender<Option<Result<Arc<Survey>, crate::plan::rollout::Fault>>>,
+    news: Sender,
+) {
+    let deliver = |survey: Result<Survey, Error>| {
+        surveys.send_replace(Some(survey.map(Arc::new).map_err(fault)));
+        let _ = news.send(News::Catalog);
+    };
+    follow(activity, |index| consul.survey(index), deliver).await;
+}
+
+struct Feed {
+    nomad: Nomad,
+    consul: Consul,
+    namespace: String,
+    outages: Outages,
+    news: Sender,
+}
+
+impl Feed {
+    async fn events(self) {
+        let mut activity = self
+            .outages
+            .activity(Backend::Consul, "list the records of releases");
+        let recorded = async || match self.consul.recorded_jobs(&self.namespace).await {
+            // Each run warns that it cannot write its own.
+            Err(error) if !error.is_transient() => Ok(BTreeSet::new()),
+            listed => listed,
+        };
+        let mut recorded = insist(&mut activity, || recorded()).await;
+        let mut activity = self
+            .outages
+            .activity(Backend::Nomad, "follow Nomad's events");
+        loop {
+            let Err(error) = self.subscribe(&mut activity, &mut recorded).await;
+            activity.down(&error);
+            activity.wait().await;
+        }
+    }
+
+    /// `recorded` is passed on with the first listing.
+    async fn subscribe(
+        &self,
+        activity: &mut Activity,
+        recorded: &mut BTreeSet<JobRef>,
+    ) -> Result<Infallible, Error> {
+        // A stream that the token may not have is silent, and only the listing says why.
+        self.nomad
+            .probe(
+                Some(&*self.namespace).filter(|&name| name != "*"),
+                Duration::from_secs(10),
+            )
+            .await?;
+        let mut events = self.nomad.job_events(&self.namespace).await?;
+        let mut latest = self.nomad.latest_deployments(&self.namespace).await?;
+        latest.retain(|_, deployment| deployment.is_active());
+        let jobs = latest.into_keys().chain(std::mem::take(recorded));
+        let _ = self
+            .news
+            .send(News::Listed(self.namespace.clone(), jobs.collect()));
+        activity.up();
+        loop {
+            let (own, others): (Vec<_>, Vec<_>) = events
+                .next()
+                .await?
+                .into_iter()
+                .partition(|event| event.is_of_deployment);
+            let [own, others] = [own, others]
+                .map(|events| BTreeSet::from_iter(events.into_iter().map(|event| event.job)));
+            if own.is_empty() && others.is_empty() {
+                continue;
+            }
+            let (batch, news) = (
+                [News::Deployments(own), News::Placements(others)],
+                self.news.clone(),
+            );
+            let pass_on = move || batch.iter().for_each(|part| drop(news.send(part.clone())));
+            pass_on();
+            tokio::spawn(async move {
+                tokio::time::sleep(ECHO).await;
+                pass_on();
+            });
+        }
+    }
+
+    async fn keys(self) {
+        let activity = self
+            .outages
+            .activity(Backend::Consul, "watch the shares in Consul");
+        let mut before = None::<BTreeMap<JobRef, _>>;
+        let deliver = |read: Result<BTreeMap<JobRef, _>, Error>| {
+            let Ok(now) = read else { return };
+            if let Some(before) = &before {
+                let jobs = before.keys().chain(now.keys());
+                let changed = jobs.filter(|&job| before.get(job) != now.get(job));
+                let _ = self.news.send(News::Keys(changed.cloned().collect()));
+            }
+            before = Some(now);
+        };
+        follow(
+            activity,
+            |index| self.consul.revisions(&self.namespace, index),
+            deliver,
+        )
+        .await;
+    }
+}

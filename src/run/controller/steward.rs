@@ -1,0 +1,341 @@
+//! Looking after one job, for as long as something is going on in it.
+
+use std::rc::Rc;
+use std::time::{Duration, Instant, SystemTime};
+
+use metrics::counter;
+use tracing::{info, warn};
+
+use super::{Desk, Office};
+use crate::clients::http::{Error, Index};
+use crate::model::{
+    Deployment, Ending, Job, JobRef, Policy, Release, Revision, Timestamp, Verdict,
+};
+use crate::plan::control::{Dossier, Duty, amendments, duty};
+use crate::plan::rollout::{Event, Goal, Order, Stop};
+use crate::run::release::{Notice, Runner, Steps, Traffic, Watches};
+use crate::run::retry::{Activity, Backend};
+
+/// Records are not watched, since every step of every job would wake the query.
+const POLL: Duration = Duration::from_secs(2);
+/// How long after its last news a job is left alone, if nobody holds its seat.
+const LINGER: Duration = Duration::from_secs(15);
+/// How many of a job's records the page gets.
+const SHOWN: usize = 10;
+/// A receiver that is new hears nothing of releases that began before this.
+const FRESH: Duration = Duration::from_secs(3600);
+
+struct Steward<'a> {
+    office: &'a Office<'a>,
+    job: JobRef,
+    desk: Rc<Desk>,
+    /// As Nomad was last read.
+    live: Option<Job>,
+    deployments: Vec<Deployment>,
+    stirred_at: Instant,
+    activities: [Activity; 2],
+}
+
+pub(super) async fn serve(office: &Office<'_>, job: JobRef, desk: Rc<Desk>) {
+    let outages = &office.monitor.outages;
+    desk.is_stirred.set(true);
+    let mut steward = Steward {
+        office,
+        job,
+        desk,
+        live: None,
+        deployments: Vec::new(),
+        stirred_at: Instant::now(),
+        activities: [
+            outages.activity(Backend::Nomad, "read a job"),
+            outages.activity(Backend::Consul, "keep a job's records"),
+        ],
+    };
+    steward.attend().await;
+    office.desks.borrow_mut().remove(&steward.job);
+}
+
+impl Steward<'_> {
+    async fn attend(&mut self) {
+        let mut closing = self.office.closing.subscribe();
+        loop {
+            let dossier = tokio::select! {
+                dossier = self.look() => dossier,
+                _ = closing.wait_for(|&closing| closing) => return,
+            };
+            let is_open = dossier.releases.iter().any(|own| own.result.is_none());
+            if let Some((live, deployment)) = self.live.clone().zip(dossier.deployment.clone())
+                && duty(&live, &dossier) == Duty::Drive
+                && (dossier.present().is_some()
+                    || !self.office.finished.borrow().contains(&deployment.id))
+            {
+                self.drive(&live, &deployment).await;
+            } else if dossier.driver.is_none()
+                && !self.desk.is_stirred.get()
+                && (self.stirred_at.elapsed() > LINGER || !(is_open || self.is_active()))
+            {
+                return;
+            }
+            tokio::select! {
+                () = self.pause() => {}
+                _ = closing.wait_for(|&closing| closing) => return,
+            }
+        }
+    }
+
+    fn is_active(&self) -> bool {
+        self.live.as_ref().is_some_and(Job::uses_perch)
+            && self.deployments.iter().any(Deployment::is_active)
+    }
+
+    async fn pause(&self) {
+        let _ = tokio::time::timeout(POLL, self.desk.bell.notified()).await;
+    }
+
+    /// Reads the job until that succeeds, and brings the records that nobody keeps up to date.
+    async fn look(&mut self) -> Dossier {
+        loop {
+            let read = self.read_nomad().await;
+            if outlasted(&mut self.activities[0], read).await.is_none() {
+                continue;
+            }
+            let read = self.read_consul().await;
+            if let Some(dossier) = outlasted(&mut self.activities[1], read).await {
+                self.office.file(&self.job, &dossier);
+                return dossier;
+            }
+        }
+    }
+
+    async fn read_nomad(&mut self) -> Result<(), Error> {
+        if !self.desk.is_stirred.replace(false) {
+            return Ok(());
+        }
+        let nomad = &self.office.controller.nomad;
+        let read = async {
+            let (deployments, _) = nomad.deployments(&self.job, Index::default()).await?;
+            Ok((deployments, nomad.job(&self.job).await?))
+        };
+        (self.deployments, self.live) =
+            read.await.inspect_err(|_| self.desk.is_stirred.set(true))?;
+        self.stirred_at = Instant::now();
+        Ok(())
+    }
+
+    async fn read_consul(&self) -> Result<Dossier, Error> {
+        let (consul, job) = (&self.office.controller.traffic.consul, &self.job);
+        let deployment = self.deployments.iter().max_by_key(|own| own.create_index);
+        let (mut seats, _) = consul.seats_of(job, Index::default()).await?;
+        let mut dossier = Dossier {
+            driver: deployment
+                .and_then(|own| seats.remove(&own.job_version))
+                .map(|own| own.runner),
+            deployment: deployment.cloned(),
+            releases: Vec::new(),
+        };
+        let kept = async {
+            dossier.releases = consul.releases(job, Index::default()).await?.0;
+            dossier.releases.truncate(SHOWN);
+            self.amend(&mut dossier).await
+        };
+        match kept.await {
+            // A run warns of it, and goes on without.
+            Err(error) if !error.is_transient() => Ok(dossier),
+            kept => kept.map(|()| dossier),
+        }
+    }
+
+    async fn amend(&self, dossier: &mut Dossier) -> Result<(), Error> {
+        if self.desk.run.borrow().is_some() {
+            return Ok(());
+        }
+        let (purged, now) = (Job::default(), Timestamp::from(SystemTime::now()));
+        let job = (&self.job, self.live.as_ref().unwrap_or(&purged));
+        let mut amended = amendments(
+            job,
+            dossier,
+            &self.deployments,
+            self.stirred_at.elapsed(),
+            now,
+        );
+        for next in amended.iter_mut().rev() {
+            let before = dossier
+                .releases
+                .iter()
+                .find(|own| own.deployment_id == next.deployment_id);
+            self.store(before, next).await?;
+        }
+        dossier.releases = amended;
+        Ok(())
+    }
+
+    /// Stores `next` if the record is still `before`, and sends what is new in it.
+    async fn store(&self, before: Option<&Release>, next: &mut Release) -> Result<(), Error> {
+        let controller = self.office.controller;
+        let (consul, notifier, now) = (
+            &controller.traffic.consul,
+            &controller.notifier,
+            Timestamp::from(SystemTime::now()),
+        );
+        let is_fresh = notifier.knows(next) || now.since(next.started) < FRESH;
+        let posts = is_fresh.then(|| notifier.claim(next, now));
+        if before == Some(next) {
+            return Ok(());
+        }
+        let (stored, revision) = consul.release(next).await?;
+        let is_same =
+            stored.as_ref() == before && (stored.is_some() || revision == Revision::default());
+        if is_same && consul.set_release(next, revision).await? {
+            posts.into_iter().for_each(|posts| notifier.send(posts));
+            if before.is_none() {
+                consul.prune_releases(&self.job).await?;
+            }
+        } else if stored.is_some() || is_same {
+            self.desk.bell.notify_one();
+        }
+        Ok(())
+    }
+
+    async fn drive(&mut self, live: &Job, deployment: &Deployment) {
+        let (office, job) = (self.office, self.job.clone());
+        let controller = office.controller;
+        let steps = Policy::of(live).map_err(Into::into);
+        let steps = steps.and_then(|policy| controller.instruments.steps(&policy, None));
+        let steps = match steps {
+            Ok(steps) => steps,
+            Err(_) if live.is_rollback() => None,
+            Err(error) => return self.refuse(deployment, format!("{error:#}")).await,
+        };
+        let order = Order {
+            job: job.clone(),
+            goal: Goal::Follow,
+            deployment: Some(deployment.id.clone()),
+            rules: controller.rules,
+            schedule: steps.as_ref().map(|steps: &Steps| steps.schedule.clone()),
+            drain: controller.drain,
+            unattended: true,
+        };
+        let has_begun = std::cell::Cell::new(false);
+        let tell = |notice: Notice| {
+            if let Notice::Event(Event::Opened(_), _) = notice {
+                has_begun.set(true);
+            }
+            log(&job, notice);
+        };
+        let runner = Runner {
+            nomad: controller.nomad.clone(),
+            traffic: Traffic {
+                consul: controller.traffic.consul.clone(),
+                prefixes: controller.traffic.prefixes.clone(),
+                traefik: controller.traffic.traefik.clone(),
+            },
+            job: job.clone(),
+            deployable: None,
+            steps,
+            author: controller.author.clone(),
+            notifier: &controller.notifier,
+            tell: &tell,
+        };
+        let watches = Rc::new(Watches::fed(office.surveyed.clone()));
+        self.desk.run.replace(Some(watches.clone()));
+        let mut closing = office.closing.subscribe();
+        let stop = async {
+            let _ = closing.wait_for(|&closing| closing).await;
+            Stop::Signal
+        };
+        let keep_dossier = async {
+            loop {
+                self.look().await;
+                self.pause().await;
+            }
+        };
+        tokio::select! {
+            _ = runner.run(order, &watches, stop) => {}
+            () = keep_dossier => {}
+        }
+        self.desk.run.take();
+        if has_begun.get() {
+            office.finished.borrow_mut().insert(deployment.id.clone());
+        }
+        self.desk.is_stirred.set(true);
+    }
+
+    /// Leaves to a person a release whose policy cannot be followed.
+    async fn refuse(&mut self, deployment: &Deployment, why: String) {
+        let JobRef { namespace, id } = &self.job;
+        warn!(
+            namespace,
+            job = id,
+            cause = why,
+            "cannot follow the job's policy"
+        );
+        let dossier = self.look().await;
+        let now = SystemTime::now().into();
+        let before = dossier
+            .releases
+            .iter()
+            .find(|own| own.deployment_id == deployment.id);
+        let mut release = before
+            .cloned()
+            .unwrap_or_else(|| Release::new(&self.job, deployment, now));
+        release.runner = Some(self.office.controller.author.runner.clone());
+        release.close(
+            Ending::Error,
+            Some(format!("the job's policy cannot be followed: {why}")),
+            now,
+        );
+        if self
+            .store(before, &mut release)
+            .await
+            .is_err_and(|error| !error.is_transient())
+        {
+            self.office
+                .finished
+                .borrow_mut()
+                .insert(deployment.id.clone());
+        }
+    }
+}
+
+/// What was read, or else `None` once it is time to try again.
+async fn outlasted<T>(activity: &mut Activity, read: Result<T, Error>) -> Option<T> {
+    match &read {
+        Ok(_) => _ = activity.up(),
+        Err(error) => {
+            activity.down(error);
+            activity.wait().await;
+        }
+    }
+    read.ok()
+}
+
+fn log(JobRef { namespace, id: job }: &JobRef, notice: Notice) {
+    let (event, record) = match notice {
+        Notice::Event(event, record) => (event, record),
+        Notice::Warning(text) => return warn!(namespace, job, "{text}"),
+    };
+    let version = record.job_version;
+    macro_rules! say {
+        ($($rest:tt)*) => { info!(namespace, job, version, $($rest)*) };
+    }
+    match event {
+        Event::Opened(opening) if opening.drives => {
+            say!(deployment = opening.deployment.id, "driving")
+        }
+        Event::Skipping { version: passed_as } => say!(passed_as, "skipping the steps"),
+        Event::StepBegan(step) => say!(percent = %step.share, "a step began"),
+        Event::Step(step) | Event::Bake(step) if step.verdict != Verdict::Running => {
+            say!(percent = %step.share, verdict = %step.verdict, reason = step.reason, "judged");
+        }
+        Event::Promoted => say!("promoted"),
+        Event::Baking(time) => say!(seconds = time.as_secs(), "baking"),
+        Event::RollingBack { back_to, .. } => say!(back_to, "going back"),
+        Event::Closed(outcome) => {
+            say!(result = %outcome.ending, reason = outcome.reason, "ended");
+            counter!("perch_releases_total", "result" => outcome.ending.to_string()).increment(1);
+        }
+        Event::Warning(text) => warn!(namespace, job, version, "{text}"),
+        Event::Caveat(caveat) => warn!(namespace, job, version, "{caveat}"),
+        _ => {}
+    }
+}

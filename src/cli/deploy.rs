@@ -84,6 +84,7 @@ impl Args {
                 self.promote || (errand.steps.is_some() && !self.steps.no_promote);
         }
         errand.order.drain = self.steps.drain();
+        errand.order.ignores_policy = self.steps.no_steps;
         errand.deployable = Some(Deployable {
             body,
             intent: Intent {

@@ -53,6 +53,7 @@ impl Args {
         let order = &mut errand.order;
         (order.deployment, order.drain) = (self.target.deployment, self.steps.drain());
         (order.rules.promote, order.rules.catalog) = (!self.steps.no_promote, !self.force);
+        order.ignores_policy = self.steps.no_steps;
         self.rollout.run(nomad, errand, &progress).await
     }
 }

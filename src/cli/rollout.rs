@@ -126,6 +126,7 @@ impl RolloutArgs {
             schedule: None,
             drain: Drain::default(),
             unattended: false,
+            ignores_policy: false,
         };
         Errand {
             verb,

@@ -26,6 +26,8 @@ pub(crate) fn duty(job: &Job, dossier: &Dossier) -> Duty {
         Some(release) if release.result.is_some() => false,
         // Its runner may have died in the bake, or before it could revert.
         Some(release) if !release.plan.is_empty() => !job.stopped,
+        // A person has taken it up without steps.
+        Some(release) if release.runner.is_some() && release.back_to.is_none() => false,
         _ => {
             deployment.is_in_canary()
                 || (job.is_rollback() && deployment.status != DeploymentStatus::Failed)

@@ -19,6 +19,10 @@ pub(crate) fn settled(
     let (result, reason) = match deployment.map(|own| (own.status, own)) {
         Some((_, own)) if own.is_active() => {
             if own.is_promoted() && !matches!(release.phase, Phase::BackingOut) {
+                // Whoever has promoted it has set the remaining steps aside.
+                if release.result.is_some() {
+                    release.plan.clear();
+                }
                 release.reopen();
                 release.phase = Phase::Replacing;
             }

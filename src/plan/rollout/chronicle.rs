@@ -89,11 +89,12 @@ pub(crate) fn add(release: &mut Release, event: &Event, at: Timestamp, author: &
 }
 
 fn take_up(release: &mut Release, opening: &Opening, author: &Author) {
-    release.reopen();
-    release.runner = Some(author.runner.clone());
-    if !opening.plan.is_empty() {
+    // A person who takes it up without steps has set them aside.
+    if !opening.plan.is_empty() || release.result.is_some() {
         release.plan.clone_from(&opening.plan);
     }
+    release.reopen();
+    release.runner = Some(author.runner.clone());
     if let Some(retreat) = &opening.retreat {
         release.back_to = Some(retreat.back_to);
         release.rejects.clone_from(&retreat.rejects);

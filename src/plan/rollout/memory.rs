@@ -15,7 +15,7 @@ pub(super) struct Memory {
     pub(super) canaries: Vec<Canary>,
     caveats: Vec<Caveat>,
 
-    /// The present release has been opened, and not closed.
+    /// The present release is this run's to record, and it has not closed it.
     pub(super) is_open: bool,
     pub(super) is_unfinished: bool,
     /// The versions whose seats this run has asked for.
@@ -85,7 +85,7 @@ impl Memory {
             Event::Caveat(caveat) if self.caveats.contains(caveat) => return,
             Event::Caveat(caveat) => self.caveats.push(caveat.clone()),
             Event::Step(step) if step.verdict != Verdict::Running => self.steps.push(step.clone()),
-            Event::Opened(_) => self.is_open = true,
+            Event::Opened(opening) => self.is_open = opening.drives,
             Event::Closed(_) if !std::mem::take(&mut self.is_open) => return,
             Event::Unfinished(_) => self.is_unfinished = true,
             _ => {}

@@ -16,6 +16,8 @@ pub(crate) struct Order {
     pub(crate) drain: Drain,
     /// Nobody is watching: what the run rejects it reverts, and what awaits a person it leaves.
     pub(crate) unattended: bool,
+    /// A person has said so, and the run keeps controllers away from the release.
+    pub(crate) ignores_policy: bool,
 }
 
 #[derive(Clone)]

@@ -46,7 +46,7 @@ impl Seating {
             || turn.memory.retreat.is_some()
             || (promotes && job.is_rollback());
         // Its policy is for a controller, or for a command that has been given the steps.
-        let defers = !judges && !promotes && Policy::is_in(job);
+        let defers = !judges && !promotes && !turn.order.ignores_policy && Policy::is_in(job);
         let has_consul = job.uses_perch() && turn.order.rules.catalog;
         turn.want(has_consul.then_some(Source::Charge));
         let snapshot = turn.nomad()?;
@@ -91,7 +91,11 @@ impl Seating {
         if let Some(record) = record.filter(stands) {
             return self.repeat(turn, snapshot, record);
         }
-        if judges && seat.is_none() && !turn.memory.cannot_sit && !is_refused {
+        if (judges || turn.order.ignores_policy)
+            && seat.is_none()
+            && !turn.memory.cannot_sit
+            && !is_refused
+        {
             return act(Action::TakeSeat(job.version));
         }
         if !judges && !promotes {
@@ -260,11 +264,12 @@ pub(super) fn open(turn: &mut Turn, job: &Job, deployment: &Deployment, drives: 
 
 /// The release that a runner has rejected, if `job` is no more than the way back from it.
 fn undone<'a>(job: &Job, releases: &'a [Release]) -> Option<&'a Release> {
-    let rejected = releases.iter().find(|own| own.back_to.is_none())?;
+    let rejected = releases.iter().find(|own| own.reverted_as.is_some())?;
+    let is_way_back = |own: &&Release| own.back_to.is_some() && own.rejects == rejected.rejects;
     // A rollback is followed by one more version, which puts the job's own settings back.
-    let last = match releases.first().filter(|own| own.back_to.is_some()) {
-        Some(rollback) if rollback.digest == job.digest => rollback.job_version + 1,
-        _ => rejected.reverted_as?,
+    let last = match releases.first().filter(is_way_back) {
+        Some(rollback) => rollback.job_version + 1,
+        None => rejected.reverted_as?,
     };
     (rejected.reverted_as?..=last)
         .contains(&job.version)

@@ -87,7 +87,7 @@ pub(super) fn next(turn: &mut Turn, submission: &Submission) -> Flow<Stage> {
     if !draft.surge.is_empty() {
         require_room(turn, draft.clone())?;
     }
-    if turn.order.schedule.is_some() {
+    if turn.order.schedule.is_some() || turn.order.ignores_policy {
         seat::reserve(turn, live)?;
     }
     submit(turn, submission, draft)

@@ -13,7 +13,7 @@ use crate::model::{
 };
 use crate::plan::control::{Dossier, Duty, amendments, duty};
 use crate::plan::rollout::{Event, Goal, Order, Stop};
-use crate::run::release::{Notice, Runner, Steps, Traffic, Watches};
+use crate::run::release::{Notice, Runner, Steps, Watches};
 use crate::run::retry::{Activity, Backend};
 
 /// Records are not watched, since every step of every job would wake the query.
@@ -214,6 +214,7 @@ impl Steward<'_> {
             schedule: steps.as_ref().map(|steps: &Steps| steps.schedule.clone()),
             drain: controller.drain,
             unattended: true,
+            ignores_policy: false,
         };
         let has_begun = std::cell::Cell::new(false);
         let tell = |notice: Notice| {
@@ -224,11 +225,7 @@ impl Steward<'_> {
         };
         let runner = Runner {
             nomad: controller.nomad.clone(),
-            traffic: Traffic {
-                consul: controller.traffic.consul.clone(),
-                prefixes: controller.traffic.prefixes.clone(),
-                traefik: controller.traffic.traefik.clone(),
-            },
+            traffic: controller.traffic.clone(),
             job: job.clone(),
             deployable: None,
             steps,

@@ -16,6 +16,7 @@ use crate::plan::routing::{Catalog, Pool, Routers, Witness};
 /// For Traefik's API. The catalog tells something without it.
 const PATIENCE: Duration = Duration::from_secs(3);
 
+#[derive(Clone)]
 pub(crate) struct Traffic {
     pub(crate) consul: Consul,
     /// Those given as flags. The agents tell their own.

@@ -86,6 +86,7 @@ fn command(goal: Goal) -> Command {
         schedule: None,
         drain: Drain::default(),
         unattended: false,
+        ignores_policy: false,
     };
     Command {
         order,

@@ -1,16 +1,118 @@
 //! `perch history`
 
-use super::options::Format;
-use super::output::Report;
+use clap::builder::NonEmptyStringValueParser;
+use serde_json::{Value, json};
 
+use super::connection::{ConsulArgs, NomadArgs};
+use super::options::{Format, Namespace};
+use super::output::{Report, warn};
+use crate::model::{Ending, JobRef, Release, short};
+use crate::plan::board::{Standing, State, outcome, span};
+use crate::run::history::{Archive, History};
+
+/// Show a job's releases: who started each, what its steps found, and how it ended
 #[derive(clap::Args)]
 pub(super) struct Args {
+    /// The job's ID
+    #[arg(value_parser = NonEmptyStringValueParser::new())]
+    job: String,
+
+    /// Show only this many of the newest [default: all that are kept, which is 50]
+    #[arg(long, value_name = "COUNT")]
+    limit: Option<std::num::NonZeroUsize>,
+
+    #[command(flatten)]
+    namespace: Namespace,
     #[command(flatten)]
     pub(super) format: Format,
+    #[command(flatten)]
+    nomad: NomadArgs,
+    #[command(flatten)]
+    consul: ConsulArgs,
 }
 
 impl Args {
     pub(super) async fn run(self) -> anyhow::Result<Report> {
-        anyhow::bail!("`perch history` is not built yet")
+        let job = JobRef {
+            namespace: self.namespace.name().to_owned(),
+            id: self.job.trim().to_owned(),
+        };
+        anyhow::ensure!(
+            job.namespace != "*",
+            "a job is in one namespace; name it with --namespace"
+        );
+        let archive = Archive {
+            nomad: self.nomad.connect()?,
+            consul: self.consul.connect()?,
+        };
+        let mut history = archive.history_of_known(&job).await?;
+        history.releases.truncate(self.limit.map_or(usize::MAX, usize::from));
+        history.warning.iter().for_each(warn);
+        let fields = json!({
+            "job": job.id,
+            "namespace": job.namespace,
+            "release": history.standing,
+            "releases": Vec::from_iter(history.releases.iter().map(public)),
+            "warnings": history.warning.as_slice(),
+        });
+        Ok(Report::new(Ending::Complete, describe(&job, &history), fields))
     }
+}
+
+/// A record without what only runners need.
+fn public(release: &Release) -> Value {
+    let mut fields = json!(release);
+    if let Some(fields) = fields.as_object_mut() {
+        fields.retain(|key, _| !["format", "index", "digest", "rejects", "told"].contains(&&**key));
+    }
+    fields
+}
+
+/// The lines that `status` and `history` have about a job's newest release.
+pub(super) fn describe_standing(standing: &Standing) -> String {
+    let (version, summary) = (standing.job_version, one_line(&standing.summary));
+    let mut text = format!("  release of version {version}: {summary}\n");
+    if standing.state.needs_person() {
+        let commands = standing.commands.iter();
+        text.extend(commands.map(|advice| format!("    to {}: {}\n", advice.to, advice.run)));
+    }
+    text
+}
+
+fn describe(job: &JobRef, history: &History) -> String {
+    let mut text = format!("{job}\n");
+    let standing = history.standing.as_ref();
+    text.extend(standing.filter(|own| own.state != State::Over).map(describe_standing));
+    if history.releases.is_empty() {
+        text += "  no release has a record; perch records those that it runs, and those that a \
+                 controller sees\n";
+    }
+    text.extend(history.releases.iter().map(describe_release));
+    text
+}
+
+fn describe_release(release: &Release) -> String {
+    let (version, id) = (release.job_version, short(&release.deployment_id));
+    let mut facts = format!("started {}", release.started);
+    facts.extend(release.by.iter().map(|by| format!(" by {by}")));
+    facts.extend(release.runner.iter().map(|own| format!(", run by {own}")));
+    let took = release.ended.map(|ended| span(ended.since(release.started)));
+    facts.extend(took.map(|time| format!(", took {time}")));
+    let mut text = format!(
+        "\nversion {version}, deployment {id}: {}\n  {}\n",
+        one_line(&outcome(release)),
+        one_line(&facts)
+    );
+    let steps = Vec::from_iter(release.steps.iter().chain(&release.bake).cloned());
+    if !steps.is_empty() {
+        text += &super::steps::describe(&steps);
+    }
+    let warnings = release.warnings.iter();
+    text.extend(warnings.map(|warning| format!("  warning: {}\n", one_line(warning))));
+    text
+}
+
+/// A record's text must not pass for lines of perch's own, such as a command to run.
+fn one_line(text: &str) -> String {
+    text.replace(['\r', '\n'], " ")
 }

@@ -8,11 +8,14 @@ use std::time::Duration;
 use serde_json::json;
 
 use super::connection::NomadArgs;
+use super::history::describe_standing;
 use super::options::{Format, Namespace, TrafficArgs};
 use super::output::{Report, clear_screen, say, stdout_is_closed, table, warn};
 use crate::model::{Ending, JobRef, Share, short};
+use crate::plan::board::Standing;
 use crate::plan::diagnose::JobStatus;
 use crate::plan::routing::RouterKind;
+use crate::run::history::Archive;
 use crate::run::status::{StatusReader, Subject};
 
 const REFRESH: Duration = Duration::from_secs(1);
@@ -41,11 +44,22 @@ pub(super) struct Args {
     traffic: TrafficArgs,
 }
 
+#[derive(serde::Serialize)]
+struct Shown {
+    #[serde(flatten)]
+    status: JobStatus,
+    release: Option<Standing>,
+}
+
 impl Args {
     pub(super) async fn run(self) -> anyhow::Result<Report> {
         let reader = StatusReader {
             nomad: self.nomad.connect()?,
             traffic: self.traffic.connect()?,
+        };
+        let archive = Archive {
+            nomad: reader.nomad.clone(),
+            consul: reader.traffic.consul.clone(),
         };
         let subject = match (self.job, self.service) {
             (Some(job), _) => Subject::Job(job.trim().to_owned()),
@@ -53,7 +67,20 @@ impl Args {
             _ => Subject::All,
         };
         let look = async || {
-            let (jobs, outages) = reader.status(self.namespace.name(), &subject).await?;
+            let (statuses, mut outages) = reader.status(self.namespace.name(), &subject).await?;
+            let mut jobs = Vec::new();
+            for (status, is_whole) in statuses {
+                let (namespace, id) = (status.namespace.clone(), status.job.clone());
+                let mut release = None;
+                // A back end that is away has its warning already.
+                if is_whole {
+                    match archive.history(&JobRef { namespace, id }).await {
+                        Ok(history) => release = history.standing,
+                        Err(error) => drop(outages.insert(format!("{error:#}"))),
+                    }
+                }
+                jobs.push(Shown { status, release });
+            }
             let mut text = jobs
                 .iter()
                 .map(describe)
@@ -105,7 +132,7 @@ impl Args {
     }
 }
 
-fn describe(status: &JobStatus) -> Result<String, std::fmt::Error> {
+fn describe(Shown { status, release }: &Shown) -> Result<String, std::fmt::Error> {
     let mut text = format!(
         "{}\n",
         JobRef {
@@ -122,6 +149,7 @@ fn describe(status: &JobStatus) -> Result<String, std::fmt::Error> {
             deployment.description
         )?;
     }
+    text.extend(release.as_ref().map(describe_standing));
     let percent =
         |share: Option<Share>| share.map_or("unknown".into(), |share| format!("{share}%"));
     for service in status

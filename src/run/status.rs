@@ -33,12 +33,12 @@ pub(crate) enum Subject {
 type Jobs = BTreeMap<JobRef, BTreeSet<String>>;
 
 impl StatusReader {
-    /// With a sentence for each back end that did not answer.
+    /// Each with whether both back ends answered, and with a sentence for each that did not.
     pub(crate) async fn status(
         &self,
         namespace: &str,
         subject: &Subject,
-    ) -> anyhow::Result<(Vec<JobStatus>, BTreeSet<String>)> {
+    ) -> anyhow::Result<(Vec<(JobStatus, bool)>, BTreeSet<String>)> {
         let survey = self
             .traffic
             .consul
@@ -88,7 +88,7 @@ impl StatusReader {
                     "Nomad has no {job}; check the name and --namespace"
                 );
             }
-            statuses.push(status);
+            statuses.push((status, nomad.is_some() && consul.is_some()));
         }
         Ok((statuses, outages))
     }

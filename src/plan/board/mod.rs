@@ -1,1 +1,255 @@
 //! Where each release stands, in words for people.
+
+mod discreet;
+#[cfg(test)]
+pub(crate) mod tests;
+mod words;
+
+use std::time::Duration;
+
+use serde::Serialize;
+
+use super::commands::Commands;
+use super::control::{Dossier, settled};
+use crate::model::{
+    Deployment, DeploymentStatus, Ending, JobRef, Phase, Release, Seat, Seats, Share, Timestamp,
+};
+pub(crate) use discreet::{discreet, link};
+pub(crate) use words::{ago, outcome, span};
+
+/// How long canaries may wait for a person before they count as abandoned.
+const NEGLECT: Duration = Duration::from_secs(3600);
+
+/// Ordered from the most trouble to the least.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum State {
+    /// It failed or was aborted, and is still the job's current version.
+    Rejected,
+    Abandoned,
+    /// Its runner stopped without a verdict.
+    Undecided,
+    /// Its canaries await promotion.
+    Waiting,
+    /// It is being backed out, or is a rollback.
+    Reverting,
+    Running,
+    Over,
+}
+
+impl State {
+    pub(crate) fn needs_person(self) -> bool {
+        self <= Self::Waiting
+    }
+}
+
+impl std::fmt::Display for State {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.pad(&format!("{self:?}").to_lowercase())
+    }
+}
+
+/// Where a job's newest release stands. Its fields are those of the commands' JSON.
+#[derive(Debug, Serialize)]
+pub(crate) struct Standing {
+    pub(crate) job: String,
+    pub(crate) namespace: String,
+    pub(crate) deployment_id: String,
+    pub(crate) job_version: u64,
+    pub(crate) state: State,
+    pub(crate) summary: String,
+    pub(crate) result: Option<Ending>,
+    /// `None` without a record.
+    pub(crate) started: Option<Timestamp>,
+    pub(crate) by: Option<String>,
+    pub(crate) driver: Option<String>,
+    pub(crate) commands: Vec<Advice>,
+}
+
+#[derive(Debug, Serialize)]
+pub(crate) struct Advice {
+    /// Completes "to ...".
+    pub(crate) to: &'static str,
+    pub(crate) run: String,
+}
+
+/// What is known of one job.
+#[derive(Clone, Copy)]
+pub(crate) struct Sight<'a> {
+    pub(crate) job: &'a JobRef,
+    pub(crate) dossier: &'a Dossier,
+    /// The job has been stopped, or changed without a deployment, since its newest record.
+    pub(crate) has_moved_on: bool,
+    pub(crate) region: Option<&'a str>,
+    pub(crate) now: Timestamp,
+}
+
+impl Sight<'_> {
+    /// `None` for a job that has neither a record nor canaries.
+    pub(crate) fn standing(&self) -> Option<Standing> {
+        let (latest, newest) = (&self.dossier.deployment, self.dossier.releases.first());
+        let unrecorded = latest.as_ref().filter(|own| {
+            own.is_in_canary() && newest.is_none_or(|release| release.index < own.create_index)
+        });
+        let release = match unrecorded {
+            Some(deployment) => &self.sketch(deployment),
+            None => newest?,
+        };
+        let (state, mut summary) = self.judge(release);
+        let driver = self.dossier.driver.clone().filter(|_| !release.is_over());
+        if (self.deployment_of(release)).is_some_and(|own| own.status == DeploymentStatus::Paused) {
+            summary += ", paused";
+        }
+        if let Some(driver) = &driver {
+            summary += &format!(", driven by {driver}");
+        }
+        Some(Standing {
+            job: self.job.id.clone(),
+            namespace: self.job.namespace.clone(),
+            deployment_id: release.deployment_id.clone(),
+            job_version: release.job_version,
+            state,
+            summary,
+            result: release.result,
+            started: unrecorded.is_none().then_some(release.started),
+            by: release.by.clone(),
+            driver,
+            commands: self.advise(release, state),
+        })
+    }
+
+    /// In place of the record that a canary deployment lacks.
+    fn sketch(&self, deployment: &Deployment) -> Release {
+        let mut release = Release::new(self.job, deployment, self.now);
+        if self.dossier.driver.is_some() {
+            release.phase = Phase::Unknown;
+        }
+        settled(&release, Some(deployment), self.now)
+    }
+
+    fn deployment_of(&self, release: &Release) -> Option<&Deployment> {
+        let latest = self.dossier.deployment.as_ref();
+        latest.filter(|own| own.id == release.deployment_id)
+    }
+
+    fn judge(&self, release: &Release) -> (State, String) {
+        if release.is_over() {
+            return match self.is_left_current(release) {
+                true => (State::Rejected, words::rejection(release)),
+                false => (State::Over, outcome(release)),
+            };
+        }
+        let deployment = self.deployment_of(release);
+        let is_driven = self.dossier.driver.is_some();
+        let is_left = !is_driven && deployment.is_some_and(Deployment::is_in_canary);
+        let idle = self.now.since(release.ended.unwrap_or(release.started));
+        let result = release.result.filter(|_| !is_driven);
+        let doing = match result {
+            None | Some(Ending::Ready) => words::activity(release, self.now),
+            Some(_) => outcome(release),
+        };
+        match (result, release.phase) {
+            (None, Phase::Step { share, .. }) if is_left => {
+                let step = words::step(release, share);
+                (State::Abandoned, format!("abandoned at {step}: its runner is gone"))
+            }
+            (None, Phase::Bake { .. }) if !is_driven && deployment.is_some() => {
+                (State::Abandoned, "abandoned in its bake: its runner is gone".into())
+            }
+            _ if is_left && idle >= NEGLECT => {
+                (State::Abandoned, format!("abandoned for {}: {doing}", span(idle)))
+            }
+            (None | Some(Ending::Ready), Phase::Ready) if !is_driven => (State::Waiting, doing),
+            (Some(_), _) => (State::Undecided, doing),
+            (_, Phase::BackingOut) => (State::Reverting, doing),
+            _ if release.back_to.is_some() => (State::Reverting, doing),
+            _ => (State::Running, doing),
+        }
+    }
+
+    /// Whether the next change of count would bring a rejected version back.
+    fn is_left_current(&self, release: &Release) -> bool {
+        // Nomad collects a failed deployment, after which the latest is an earlier one.
+        let is_replaced = self.dossier.deployment.as_ref().is_some_and(|latest| {
+            latest.create_index > release.index
+                || (latest.id == release.deployment_id && latest.reverted)
+        });
+        is_rejected(release) && release.reverted_as.is_none() && !is_replaced && !self.has_moved_on
+    }
+
+    fn advise(&self, release: &Release, state: State) -> Vec<Advice> {
+        let (job, region) = (self.job, self.region);
+        let commands = Commands { job, region };
+        let of_deployment = |to, verb| Advice {
+            to,
+            run: commands.perch(verb, Some(&release.deployment_id)),
+        };
+        let roll_back = Advice {
+            to: "go back",
+            run: commands.perch("rollback", None),
+        };
+        if !self.deployment_of(release).is_some_and(Deployment::is_in_canary) {
+            let is_new = state == State::Running || release.result == Some(Ending::Complete);
+            let may_go_back = state.needs_person() || (is_new && release.back_to.is_none());
+            let has_past = release.job_version > 0 && !self.has_moved_on;
+            return Vec::from_iter((may_go_back && has_past).then_some(roll_back));
+        }
+        let abort = of_deployment("abort", "abort");
+        if !state.needs_person() || release.phase == Phase::BackingOut {
+            return vec![abort];
+        }
+        let mut promote = of_deployment("promote", "promote");
+        if !release.plan.is_empty() {
+            promote.to = "resume";
+            // Steps that came from a flag are not in the job, and a bare `promote` would skip them.
+            let runner = release.runner.as_deref().unwrap_or_default();
+            if !runner.starts_with("perch controller") {
+                let steps = Vec::from_iter(release.plan.iter().map(Share::to_string)).join(",");
+                let verb = format!("promote --steps {steps}");
+                promote.run = promote.run.replacen("promote", &verb, 1);
+            }
+        }
+        vec![promote, abort]
+    }
+}
+
+pub(crate) fn is_rejected(release: &Release) -> bool {
+    matches!(release.result, Some(Ending::Failed | Ending::Aborted))
+}
+
+/// Trouble first, and then by name.
+pub(crate) fn rank(standings: &mut [Standing]) {
+    standings.sort_by_cached_key(|own| (own.state, own.namespace.clone(), own.job.clone()));
+}
+
+/// A job's dossier, with the records that no runner is keeping brought up to date. `deployments`
+/// must have been read after `releases`.
+pub(crate) fn compile(
+    job: &JobRef,
+    releases: Vec<Release>,
+    deployments: &[Deployment],
+    seats: &Seats,
+    now: Timestamp,
+) -> Dossier {
+    let driver = |version| seats.get(&Seat::key(job, version)).cloned();
+    let update = |release: Release| {
+        // A controller may yet take up a bake whose runner has died.
+        let is_baking = matches!(release.phase, Phase::Bake { until } if now < until);
+        if release.is_over() || is_baking || driver(release.job_version).is_some() {
+            return release;
+        }
+        let own = deployments.iter().find(|own| own.id == release.deployment_id);
+        let mut settled = settled(&release, own, now);
+        if settled.is_over() {
+            // Nobody saw when.
+            settled.ended = None;
+        }
+        settled
+    };
+    let latest = deployments.iter().max_by_key(|own| own.create_index);
+    Dossier {
+        driver: latest.and_then(|own| driver(own.job_version)),
+        deployment: latest.cloned(),
+        releases: releases.into_iter().map(update).collect(),
+    }
+}

@@ -1,29 +1,30 @@
-//! A copy of the part of Consul's catalog that the file is made from.
+//! A copy of the part of Consul's catalog that Traefik's file and the page are made from.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokio::sync::watch;
 use tokio::time::Instant;
 
 use crate::clients::consul::{Consul, Survey};
-use crate::clients::http::Error;
+use crate::clients::http::{Error, Index};
 use crate::plan::routing::{Catalog, CatalogTags, Pool};
-use crate::run::retry::jittered;
+use crate::run::retry::{Activity, Task, follow, jittered};
 
 /// A change to an entry's meta alone shows neither in its checks nor in its name's tags.
 const RESYNC: Duration = Duration::from_secs(600);
 
-pub(super) struct Mirror {
+pub(crate) struct Mirror {
     /// perch's names, and those of their sources.
-    pub(super) catalog: Catalog,
+    pub(crate) catalog: Catalog,
     /// What `catalog` is at least as new as.
     seen: Option<(Arc<Survey>, Arc<CatalogTags>)>,
     resync: Instant,
 }
 
 impl Mirror {
-    pub(super) fn new() -> Self {
+    pub(crate) fn new() -> Self {
         Self {
             catalog: Catalog::new(),
             seen: None,
@@ -32,7 +33,7 @@ impl Mirror {
     }
 
     /// Reads the names that differ from last time.
-    pub(super) async fn refresh(
+    pub(crate) async fn refresh(
         &mut self,
         consul: &Consul,
         survey: Arc<Survey>,
@@ -68,5 +69,34 @@ impl Mirror {
         self.catalog.extend(fresh);
         self.seen = Some((survey, names));
         Ok(())
+    }
+}
+
+/// The latest result of a blocking query, which is `None` while that fails.
+pub(crate) struct Latest<T> {
+    value: watch::Receiver<Option<Arc<T>>>,
+    _task: Task,
+}
+
+impl<T: Send + Sync + 'static> Latest<T> {
+    pub(crate) fn follow<Read>(activity: Activity, read: impl Fn(Index) -> Read + Send + 'static) -> Self
+    where
+        Read: Future<Output = Result<(T, Index), Error>> + Send + 'static,
+    {
+        let (sender, value) = watch::channel(None);
+        let deliver = move |read: Result<T, _>| drop(sender.send_replace(read.ok().map(Arc::new)));
+        Self {
+            value,
+            _task: Task::spawn(follow(activity, read, deliver)),
+        }
+    }
+
+    pub(crate) fn get(&mut self) -> Option<Arc<T>> {
+        self.value.borrow_and_update().clone()
+    }
+
+    pub(crate) async fn changed(&mut self) {
+        // The sender lives as long as the task, which is this one's own.
+        let _ = self.value.changed().await;
     }
 }

@@ -14,13 +14,12 @@ use tokio::sync::watch;
 use tracing::{info, warn};
 
 use crate::clients::consul::{Consul, Survey};
-use crate::clients::http::{Error, Index};
 use crate::model::{Keeper, Registration, Share, StoredSplit};
 use crate::plan::routing::CatalogTags;
 use crate::plan::routing::traefik::{self, Dialect, Inputs, Memories};
 use crate::run::monitor::{self, Monitor};
-use crate::run::retry::{Activity, Backend, Task, follow};
-use mirror::Mirror;
+use crate::run::retry::{Backend, Task};
+pub(crate) use mirror::{Latest, Mirror};
 pub(crate) use out::Out;
 
 /// How soon a file that someone removed or edited is put right.
@@ -86,30 +85,6 @@ fn registration(dialect: &Dialect) -> Registration {
     keeper.registration(dialect.traefik.keeper_tags(&keeper.id))
 }
 
-/// The latest result of a blocking query, which is `None` while that fails.
-struct Latest<T> {
-    value: watch::Receiver<Option<Arc<T>>>,
-    _task: Task,
-}
-
-impl<T: Send + Sync + 'static> Latest<T> {
-    fn follow<Read>(activity: Activity, read: impl Fn(Index) -> Read + Send + 'static) -> Self
-    where
-        Read: Future<Output = Result<(T, Index), Error>> + Send + 'static,
-    {
-        let (sender, value) = watch::channel(None);
-        let deliver = move |read: Result<T, _>| drop(sender.send_replace(read.ok().map(Arc::new)));
-        Self {
-            value,
-            _task: Task::spawn(follow(activity, read, deliver)),
-        }
-    }
-
-    fn get(&mut self) -> Option<Arc<T>> {
-        self.value.borrow_and_update().clone()
-    }
-}
-
 struct State {
     consul: Consul,
     dialect: Dialect,
@@ -163,9 +138,9 @@ impl State {
                 self.written.send_replace(true);
             }
             news = tokio::select! {
-                _ = survey.value.changed() => true,
-                _ = names.value.changed() => true,
-                _ = splits.value.changed() => true,
+                _ = survey.changed() => true,
+                _ = names.changed() => true,
+                _ = splits.changed() => true,
                 () = tokio::time::sleep(RECHECK) => self.deadline.is_some_and(|at| at <= Instant::now()),
             };
         }

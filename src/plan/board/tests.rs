@@ -1,0 +1,172 @@
+use std::time::SystemTime;
+
+use super::*;
+use crate::model::{EvidenceRow, Figures, GroupProgress, Instrument, StepResult, Verdict};
+
+pub(crate) fn at(seconds: u64) -> Timestamp {
+    (SystemTime::UNIX_EPOCH + Duration::from_secs(seconds)).into()
+}
+
+pub(crate) struct Scene {
+    pub(crate) job: JobRef,
+    pub(crate) dossier: Dossier,
+    has_moved_on: bool,
+    now: Timestamp,
+}
+
+impl Scene {
+    /// Ten minutes into a release, in the second of its three steps.
+    pub(crate) fn stepping(id: &str) -> Self {
+        let job = JobRef { namespace: "default".into(), id: id.into() };
+        let canary = GroupProgress { desired_canaries: 1, healthy: 1, ..GroupProgress::default() };
+        let deployment = Deployment {
+            id: "d7".into(),
+            create_index: 70,
+            job_version: 7,
+            groups: [("app".into(), canary)].into(),
+            ..Deployment::default()
+        };
+        let mut release = Release::new(&job, &deployment, at(0));
+        release.plan = ["5", "25", "50"].map(|share| share.parse().unwrap()).into();
+        release.phase = Phase::Step { share: release.plan[1], until: at(790) };
+        release.runner = Some("perch controller on a".into());
+        let figures = |error_percent, mean_latency_ms| Figures {
+            requests: 200,
+            error_percent: Some(error_percent),
+            mean_latency_ms: Some(mean_latency_ms),
+        };
+        release.steps = vec![StepResult {
+            seconds: 300,
+            verdict: Verdict::Pass,
+            evidence: vec![EvidenceRow {
+                service: id.into(),
+                source: Instrument::Probe,
+                canary: figures(0.5, 12.0),
+                stable: figures(0.0, 11.0),
+            }],
+            ..StepResult::begun(release.plan[0])
+        }];
+        let dossier = Dossier {
+            deployment: Some(deployment),
+            driver: release.runner.clone(),
+            releases: vec![release],
+        };
+        Self { job, dossier, has_moved_on: false, now: at(600) }
+    }
+
+    fn undriven() -> Self {
+        let mut scene = Self::stepping("web");
+        scene.dossier.driver = None;
+        scene
+    }
+
+    pub(crate) fn release(&mut self) -> &mut Release {
+        &mut self.dossier.releases[0]
+    }
+
+    fn deployment(&mut self) -> &mut Deployment {
+        self.dossier.deployment.as_mut().unwrap()
+    }
+
+    pub(crate) fn standing(&self) -> Standing {
+        let sight = Sight {
+            job: &self.job,
+            dossier: &self.dossier,
+            has_moved_on: self.has_moved_on,
+            region: None,
+            now: self.now,
+        };
+        sight.standing().unwrap()
+    }
+
+    #[track_caller]
+    fn reads(&self, state: State, summary: &str, commands: &[&str]) {
+        let standing = self.standing();
+        let advised = Vec::from_iter(standing.commands.iter().map(|advice| &*advice.run));
+        assert_eq!((standing.state, &*standing.summary, &*advised), (state, summary, commands));
+    }
+}
+
+const PROMOTE: &str = "perch promote web --deployment d7";
+const ABORT: &str = "perch abort web --deployment d7";
+const ROLL_BACK: &str = "perch rollback web";
+
+#[test]
+fn a_step_tells_its_place_its_time_and_its_driver() {
+    let summary = "step 2 of 3, 25%, 3m left, driven by perch controller on a";
+    Scene::stepping("web").reads(State::Running, summary, &[ABORT]);
+}
+
+#[test]
+fn a_step_without_a_driver_is_abandoned_and_resumes_with_its_steps() {
+    let mut scene = Scene::undriven();
+    let summary = "abandoned at step 2 of 3, 25%: its runner is gone";
+    scene.reads(State::Abandoned, summary, &[PROMOTE, ABORT]);
+    scene.release().runner = Some("perch deploy on ci".into());
+    let resume = "perch promote --steps 5,25,50 web --deployment d7";
+    scene.reads(State::Abandoned, summary, &[resume, ABORT]);
+}
+
+#[test]
+fn canaries_wait_for_an_hour_and_are_abandoned_after_that() {
+    let mut scene = Scene::undriven();
+    (scene.release().phase, scene.release().plan) = (Phase::Ready, Vec::new());
+    scene.release().close(Ending::Ready, None, at(100));
+    scene.now = at(3699);
+    scene.reads(State::Waiting, "its canaries await promotion", &[PROMOTE, ABORT]);
+    scene.now = at(3700);
+    let summary = "abandoned for 60m: its canaries await promotion";
+    scene.reads(State::Abandoned, summary, &[PROMOTE, ABORT]);
+}
+
+#[test]
+fn canaries_without_a_record_show_in_place_of_an_older_release() {
+    let mut scene = Scene::undriven();
+    (scene.release().index, scene.release().deployment_id) = (60, "d6".into());
+    scene.release().close(Ending::Complete, None, at(1));
+    scene.reads(State::Waiting, "its canaries await promotion", &[PROMOTE, ABORT]);
+    assert_eq!(scene.standing().started, None);
+}
+
+#[test]
+fn a_rejected_version_is_trouble_for_as_long_as_it_is_the_current_one() {
+    let rejected = |change: fn(&mut Scene)| {
+        let mut scene = Scene::undriven();
+        scene.deployment().status = DeploymentStatus::Failed;
+        scene.release().close(Ending::Failed, Some("errors".into()), at(500));
+        change(&mut scene);
+        scene
+    };
+    let summary = "failed, and still the job's current version: errors";
+    rejected(|_| {}).reads(State::Rejected, summary, &[ROLL_BACK]);
+    rejected(|scene| scene.dossier.deployment = None).reads(State::Rejected, summary, &[ROLL_BACK]);
+    let changes: [fn(&mut Scene); 4] = [
+        |scene| scene.has_moved_on = true,
+        |scene| scene.deployment().reverted = true,
+        |scene| scene.deployment().create_index = 80,
+        |scene| scene.release().reverted_as = Some(8),
+    ];
+    for change in changes {
+        let standing = rejected(change).standing();
+        assert_eq!((standing.state, standing.commands.len()), (State::Over, 0));
+    }
+}
+
+#[test]
+fn only_a_record_that_nobody_keeps_is_settled_and_it_gets_no_time_of_ending() {
+    let mut scene = Scene::undriven();
+    scene.deployment().status = DeploymentStatus::Successful;
+    let compiled = |scene: &Scene, seats: &Seats| {
+        let (releases, latest) = (scene.dossier.releases.clone(), &scene.dossier.deployment);
+        let dossier = compile(&scene.job, releases, latest.as_slice(), seats, scene.now);
+        (dossier.releases[0].result, dossier.releases[0].ended)
+    };
+    let held = Seats::from([(Seat::key(&scene.job, 7), "another".into())]);
+    assert_eq!(compiled(&scene, &held), (None, None));
+    assert_eq!(compiled(&scene, &Seats::new()), (Some(Ending::Complete), None));
+
+    scene.release().phase = Phase::Bake { until: at(700) };
+    assert_eq!(compiled(&scene, &Seats::new()), (None, None));
+    let summary = "abandoned in its bake: its runner is gone";
+    scene.reads(State::Abandoned, summary, &[ROLL_BACK]);
+}

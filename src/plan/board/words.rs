@@ -1,0 +1,75 @@
+//! The phrases that `list`, `history`, `status` and the page share.
+
+use std::time::Duration;
+
+use crate::model::{Phase, Release, Share, Timestamp};
+
+/// In its largest unit that has two or more, such as "90s", "3m" or "2d".
+pub(crate) fn span(time: Duration) -> String {
+    let seconds = time.as_secs();
+    let units = [(86_400, 'd'), (3600, 'h'), (60, 'm')].into_iter();
+    let mut fitting = units.filter(|(size, _)| seconds >= 2 * size);
+    let (size, unit) = fitting.next().unwrap_or((1, 's'));
+    format!("{}{unit}", seconds / size)
+}
+
+pub(crate) fn ago(then: Timestamp, now: Timestamp) -> String {
+    format!("{} ago", span(now.since(then)))
+}
+
+/// Its result, with all that the record says about why.
+pub(crate) fn outcome(release: &Release) -> String {
+    let result = release.result.map(|result| result.to_string());
+    let mut text = result.unwrap_or_else(|| "under way".into());
+    if let Some(version) = release.back_to {
+        text += &format!(", a rollback to version {version}");
+    }
+    if let Some(version) = release.reverted_as {
+        text += &format!(", reverted as version {version}");
+    }
+    text + &because(release)
+}
+
+pub(super) fn rejection(release: &Release) -> String {
+    let result = release.result.map(|result| result.to_string());
+    let (result, reason) = (result.unwrap_or_default(), because(release));
+    format!("{result}, and still the job's current version{reason}")
+}
+
+fn because(release: &Release) -> String {
+    let reason = release.reason.as_ref();
+    reason.map_or(String::new(), |reason| format!(": {reason}"))
+}
+
+/// What a release that has not ended is doing.
+pub(super) fn activity(release: &Release, now: Timestamp) -> String {
+    let left = |until: Timestamp| match until.since(now) {
+        Duration::ZERO => "awaiting its verdict".to_owned(),
+        left => format!("{} left", span(left)),
+    };
+    let doing = match release.phase {
+        Phase::Starting => "starting".into(),
+        Phase::Ready => "its canaries await promotion".into(),
+        Phase::Step { share, until } => format!("{}, {}", step(release, share), left(until)),
+        Phase::Replacing => "replacing the old instances".into(),
+        Phase::Bake { until } => format!("baking, {}", left(until)),
+        Phase::BackingOut => {
+            let steps = release.steps.iter().chain(&release.bake);
+            let reason = steps.last().and_then(|step| step.reason.as_ref());
+            reason.map_or("backing out".into(), |why| format!("backing out: {why}"))
+        }
+        Phase::Unknown => "under way".into(),
+    };
+    match release.back_to {
+        Some(version) => format!("rolling back to version {version}, {doing}"),
+        None => doing,
+    }
+}
+
+pub(super) fn step(release: &Release, share: Share) -> String {
+    match release.plan.iter().position(|own| *own == share) {
+        Some(position) => format!("step {} of {}, {share}%", position + 1, release.plan.len()),
+        None if share == Share::NONE => "the probes before step 1".into(),
+        None => format!("a step of {share}%"),
+    }
+}

@@ -1,0 +1,183 @@
+//! The view of all jobs, and the card that tells where one release stands.
+
+use maud::{Markup, html};
+
+use super::Snapshot;
+use super::fleet::Fleet;
+use super::frame::Address;
+use crate::model::{Ending, Health, JobRef, Phase, Release, Role, Share, Verdict};
+use crate::plan::board::{self, Standing, State, ago, discreet};
+
+pub(super) fn render(snapshot: &Snapshot) -> Markup {
+    let jobs = snapshot.dossiers.keys();
+    let mut standings = Vec::from_iter(jobs.filter_map(|job| snapshot.standing(job)));
+    board::rank(&mut standings);
+    let (over, open): (Vec<_>, Vec<_>) = standings.iter().partition(|own| own.state == State::Over);
+    let (waiting, running): (Vec<_>, Vec<_>) =
+        open.into_iter().partition(|own| own.state.needs_person());
+    let section = |id, title, standings: &[&Standing], otherwise| {
+        html! {
+            section id=(id) {
+                h2 { (title) span.count { (standings.len()) } }
+                @if standings.is_empty() { p.empty { (otherwise) } }
+                div.cards { @for standing in standings { (card(snapshot, standing)) } }
+            }
+        }
+    };
+    html! {
+        (section("waiting", "Needs a person", &waiting, "Nothing is waiting for anyone."))
+        (section("running", "Rolling out", &running, "No release is under way."))
+        @if !over.is_empty() {
+            section #over {
+                h2 { "At rest" span.count { (over.len()) } }
+                ul.rows { @for standing in over { (row(snapshot, standing)) } }
+            }
+        }
+    }
+}
+
+pub(super) fn card(snapshot: &Snapshot, standing: &Standing) -> Markup {
+    let job = job_of(standing);
+    let releases = snapshot.dossiers.get(&job).map(|own| &own.releases);
+    let mut releases = releases.into_iter().flatten();
+    let release = releases.find(|own| own.deployment_id == standing.deployment_id);
+    let fleet = snapshot.fleet(&job);
+    let (tone, label) = match standing.state {
+        State::Rejected | State::Abandoned => ("bad", standing.state.to_string()),
+        State::Undecided | State::Waiting | State::Reverting => ("warn", standing.state.to_string()),
+        State::Running => ("live", standing.state.to_string()),
+        State::Over => result(standing.result),
+    };
+    html! {
+        article.card.(tone) {
+            h3 {
+                (name(&job)) span.dim { "version " (standing.job_version) }
+                span.badge.(tone) { (label) }
+            }
+            p { (discreet(&standing.summary)) }
+            @if let Some(release) = release { (ladder(release)) }
+            p.facts {
+                @if let Some(fleet) = fleet {
+                    span { (census(fleet)) }
+                    @for (name, share) in &fleet.shares {
+                        span { "share of " (name) ": " strong { (share) "%" } }
+                    }
+                }
+                @if let Some(started) = standing.started {
+                    span { "started " (ago(started, snapshot.now)) (by(standing.by.as_deref())) }
+                }
+            }
+            @for advice in &standing.commands {
+                p.command { span.dim { "to " (advice.to) } code { (advice.run) } }
+            }
+        }
+    }
+}
+
+fn row(snapshot: &Snapshot, standing: &Standing) -> Markup {
+    let (job, (tone, label)) = (job_of(standing), result(standing.result));
+    html! {
+        li {
+            span.lead { (name(&job)) }
+            span.badge.(tone) { (label) }
+            span.dim {
+                "version " (standing.job_version)
+                @if let Some(started) = standing.started { ", " (ago(started, snapshot.now)) }
+                (by(standing.by.as_deref()))
+            }
+            span.end.dim { (snapshot.fleet(&job).map(census).unwrap_or_default()) }
+        }
+    }
+}
+
+/// The planned steps, each in the colour of what became of it.
+fn ladder(release: &Release) -> Markup {
+    let is_open = release.result.is_none();
+    let rung = |share: Share| {
+        let taken = release.steps.iter().find(|step| step.share == share);
+        match (release.phase, taken) {
+            (_, Some(step)) if step.verdict != Verdict::Running => verdict(step.verdict),
+            (Phase::Step { share: own, .. }, _) if is_open && own == share => "live",
+            _ => "ahead",
+        }
+    };
+    let last = match (release.phase, &release.bake) {
+        (Phase::Replacing | Phase::Bake { .. }, _) if is_open => "live",
+        (_, Some(bake)) => verdict(bake.verdict),
+        _ if release.result == Some(Ending::Complete) => "good",
+        _ => "ahead",
+    };
+    html! {
+        @if !release.plan.is_empty() {
+            ol.ladder aria-label="steps" {
+                @for &share in &release.plan { li.(rung(share)) { (share) "%" } }
+                li.(last) { "promoted" }
+            }
+        }
+    }
+}
+
+fn census(fleet: &Fleet) -> Markup {
+    html! {
+        @for role in [Role::Stable, Role::Canary] {
+            @let all = fleet.members.iter().filter(|own| own.role == role);
+            @let passing = all.clone().filter(|own| own.health == Health::Passing).count();
+            @let count = all.count();
+            @if count > 0 {
+                span.key.(role) {
+                    @if passing < count { strong { (passing) " passing" } " of " }
+                    (count) " " (role)
+                }
+            }
+        }
+    }
+}
+
+fn name(job: &JobRef) -> Markup {
+    html! {
+        a href=(Address::of(job, None).href()) {
+            @if job.namespace != "default" { span.dim { (job.namespace) "/" } }
+            (job.id)
+        }
+    }
+}
+
+pub(super) fn by(by: Option<&str>) -> Markup {
+    html! {
+        @if let Some(by) = by {
+            " by "
+            @match board::link(by) {
+                Some(url) => a href=(url) { (url.host_str().unwrap_or_default()) (url.path()) },
+                None => (discreet(by)),
+            }
+        }
+    }
+}
+
+/// Its colour's class, and its word.
+pub(super) fn result(result: Option<Ending>) -> (&'static str, String) {
+    let tone = match result {
+        None => "live",
+        Some(Ending::Complete) => "good",
+        Some(Ending::Failed | Ending::Error) => "bad",
+        Some(Ending::Superseded) => "ahead",
+        Some(_) => "warn",
+    };
+    (tone, result.map_or("under way".into(), |own| own.to_string()))
+}
+
+pub(super) fn verdict(verdict: Verdict) -> &'static str {
+    match verdict {
+        Verdict::Running => "live",
+        Verdict::Pass => "good",
+        Verdict::Fail => "bad",
+        Verdict::Inconclusive | Verdict::Interrupted => "warn",
+    }
+}
+
+fn job_of(standing: &Standing) -> JobRef {
+    JobRef {
+        namespace: standing.namespace.clone(),
+        id: standing.job.clone(),
+    }
+}

@@ -1,7 +1,7 @@
 //! Tells the tests what this machine can run, so that the rest are listed as ignored.
 
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 fn main() {
     // Fabio is in no package registry, so its tests run only when a binary is given.
@@ -11,6 +11,13 @@ fn main() {
         println!("cargo::rustc-cfg=fabio");
     }
 
+    println!("cargo::rustc-check-cfg=cfg(browser)");
+    println!("cargo::rerun-if-env-changed=PERCH_TEST_CHROMIUM");
+    if let Some(path) = chromium() {
+        println!("cargo::rustc-cfg=browser");
+        println!("cargo::rustc-env=PERCH_CHROMIUM={}", path.display());
+    }
+
     // Docker needs root, and comes from Debian's packages.
     println!("cargo::rustc-check-cfg=cfg(containers)");
     println!("cargo::rerun-if-env-changed=USER");
@@ -18,4 +25,13 @@ fn main() {
     if is_root && Path::new("/etc/debian_version").exists() {
         println!("cargo::rustc-cfg=containers");
     }
+}
+
+fn chromium() -> Option<PathBuf> {
+    let given = std::env::var_os("PERCH_TEST_CHROMIUM").filter(|path| !path.is_empty());
+    given.map(PathBuf::from).or_else(|| {
+        let path = std::env::var_os("PATH")?;
+        let mut candidates = std::env::split_paths(&path).map(|folder| folder.join("chromium"));
+        candidates.find(|candidate| candidate.is_file())
+    })
 }

@@ -8,11 +8,13 @@
 //!   in any of the [`shapes`], and `example` fits the shipped job to it.
 //! - [`containers`] runs a test on a cluster that has [`docker`], in [`namespaces`] of its own.
 //! - [`security`] locks it down, and [`proxy`] breaks connections to it.
+//! - [`browser`] opens the controller's page.
 //! - [`machine`] keeps the heaviest tests apart from the others.
 //!
 //! Starting a cluster returns errors. Everything after that panics, as a test would.
 
 pub mod balancers;
+pub mod browser;
 pub mod cluster;
 mod config;
 pub mod consul;

@@ -46,7 +46,9 @@ impl Args {
             consul: self.consul.connect()?,
         };
         let mut history = archive.history_of_known(&job).await?;
-        history.releases.truncate(self.limit.map_or(usize::MAX, usize::from));
+        history
+            .releases
+            .truncate(self.limit.map_or(usize::MAX, usize::from));
         history.warning.iter().for_each(warn);
         let fields = json!({
             "job": job.id,
@@ -55,7 +57,11 @@ impl Args {
             "releases": Vec::from_iter(history.releases.iter().map(public)),
             "warnings": history.warning.as_slice(),
         });
-        Ok(Report::new(Ending::Complete, describe(&job, &history), fields))
+        Ok(Report::new(
+            Ending::Complete,
+            describe(&job, &history),
+            fields,
+        ))
     }
 }
 
@@ -82,7 +88,11 @@ pub(super) fn describe_standing(standing: &Standing) -> String {
 fn describe(job: &JobRef, history: &History) -> String {
     let mut text = format!("{job}\n");
     let standing = history.standing.as_ref();
-    text.extend(standing.filter(|own| own.state != State::Over).map(describe_standing));
+    text.extend(
+        standing
+            .filter(|own| own.state != State::Over)
+            .map(describe_standing),
+    );
     if history.releases.is_empty() {
         text += "  no release has a record; perch records those that it runs, and those that a \
                  controller sees\n";
@@ -96,7 +106,9 @@ fn describe_release(release: &Release) -> String {
     let mut facts = format!("started {}", release.started);
     facts.extend(release.by.iter().map(|by| format!(" by {by}")));
     facts.extend(release.runner.iter().map(|own| format!(", run by {own}")));
-    let took = release.ended.map(|ended| span(ended.since(release.started)));
+    let took = release
+        .ended
+        .map(|ended| span(ended.since(release.started)));
     facts.extend(took.map(|time| format!(", took {time}")));
     let mut text = format!(
         "\nversion {version}, deployment {id}: {}\n  {}\n",

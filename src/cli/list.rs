@@ -88,7 +88,9 @@ mod tests {
             if number == 41 {
                 scene.dossier.driver = None;
                 let reason = "too few\nrequests ".repeat(40);
-                scene.release().close(Ending::Inconclusive, Some(reason), at(500));
+                scene
+                    .release()
+                    .close(Ending::Inconclusive, Some(reason), at(500));
             }
             scene.standing()
         };

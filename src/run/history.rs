@@ -106,7 +106,11 @@ impl Archive {
         let now = SystemTime::now().into();
         let dossier = board::compile(job, releases, &deployments, &seats, now);
         let mut has_moved_on = false;
-        if let Some(newest) = dossier.releases.first().filter(|own| board::is_rejected(own)) {
+        if let Some(newest) = dossier
+            .releases
+            .first()
+            .filter(|own| board::is_rejected(own))
+        {
             let live = self.nomad.job(job).await?;
             has_moved_on = live.is_none_or(|own| own.stopped || own.version != newest.job_version);
         }

@@ -36,14 +36,29 @@ fn await_abandoned(stage: &Stage) {
 fn a_release_reads_as_driven_abandoned_and_rejected_and_the_advice_for_each_works() {
     let stage = Stage::private("web");
     let job = stage.job().by_share().shutdown_delay(0);
-    let job = job.meta("perch_steps", "10:1s,50").meta("perch_step_time", "1h");
+    let job = job
+        .meta("perch_steps", "10:1s,50")
+        .meta("perch_step_time", "1h");
     stage.canary_release(&job);
-    assert_eq!(await_listed(&stage, "waiting", "await promotion")["started"], Value::Null);
-    stage.run(&["history", "web"]).exits(0).prints("no release has a record");
-    stage.run(&["history", "nope"]).exits(1).warns("Nomad has no job \"nope\"");
+    assert_eq!(
+        await_listed(&stage, "waiting", "await promotion")["started"],
+        Value::Null
+    );
+    stage
+        .run(&["history", "web"])
+        .exits(0)
+        .prints("no release has a record");
+    stage
+        .run(&["history", "nope"])
+        .exits(1)
+        .warns("Nomad has no job \"nope\"");
 
     stage.launch_controller("controller", &[]);
-    await_listed(&stage, "running", "step 2 of 2, 50%, 59m left, driven by perch controller");
+    await_listed(
+        &stage,
+        "running",
+        "step 2 of 2, 50%, 59m left, driven by perch controller",
+    );
     let list = stage.run(&["list", "--namespace", "*"]).exits(0);
     assert_eq!(list.prints("default/web").stdout.lines().count(), 2);
     stage.kill("controller");
@@ -59,10 +74,18 @@ fn a_release_reads_as_driven_abandoned_and_rejected_and_the_advice_for_each_work
         await_abandoned(&stage);
     }
 
-    follow(&stage, "abort", &["--drain", "0s"]).finish().exits(0);
-    await_listed(&stage, "rejected", "aborted, and still the job's current version");
+    follow(&stage, "abort", &["--drain", "0s"])
+        .finish()
+        .exits(0);
+    await_listed(
+        &stage,
+        "rejected",
+        "aborted, and still the job's current version",
+    );
     assert_eq!(stage.status()["release"]["result"], "aborted");
-    follow(&stage, "go back", &["--by", "ann"]).finish().exits(0);
+    follow(&stage, "go back", &["--by", "ann"])
+        .finish()
+        .exits(0);
     stage.run(&["list"]).prints("no release is under way");
 
     let history = stage.run(&["history", "web", "--json"]).result("complete");
@@ -72,7 +95,11 @@ fn a_release_reads_as_driven_abandoned_and_rejected_and_the_advice_for_each_work
         json!(["complete", 0, "ann"])
     );
     assert_eq!(
-        json!([aborted["result"], aborted["job_version"], aborted["steps"][0]["verdict"]]),
+        json!([
+            aborted["result"],
+            aborted["job_version"],
+            aborted["steps"][0]["verdict"]
+        ]),
         json!(["aborted", 1, "pass"])
     );
     assert!(aborted["started"].as_str().unwrap() <= aborted["ended"].as_str().unwrap());
@@ -80,5 +107,7 @@ fn a_release_reads_as_driven_abandoned_and_rejected_and_the_advice_for_each_work
     stage.kill("nomad-server");
     let alone = stage.run(&["history", "web"]).exits(0);
     let alone = alone.warns("may be out of date");
-    alone.prints("complete, a rollback to version 0").prints("VERDICT");
+    alone
+        .prints("complete, a rollback to version 0")
+        .prints("VERDICT");
 }

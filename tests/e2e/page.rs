@@ -5,7 +5,10 @@ use harness::{browser, http, wait_for};
 use crate::stage::Stage;
 
 #[test]
-#[cfg_attr(not(browser), ignore = "needs chromium on the PATH, or PERCH_TEST_CHROMIUM")]
+#[cfg_attr(
+    not(browser),
+    ignore = "needs chromium on the PATH, or PERCH_TEST_CHROMIUM"
+)]
 fn it_shows_a_rejected_and_a_running_release_and_needs_no_back_end_to_answer() {
     let stage = Stage::private("web");
     let job = stage.job().by_share().shutdown_delay(0);
@@ -32,9 +35,17 @@ fn it_shows_a_rejected_and_a_running_release_and_needs_no_back_end_to_answer() {
     assert!(rejected["reason"].is_string(), "{rejected:#}");
 
     stage.nomad.submit(&job.version("v3"));
-    let running = ["step 1 of 1, 25%", "driven by perch controller", "<strong>25%", "1 canary"];
+    let running = [
+        "step 1 of 1, 25%",
+        "driven by perch controller",
+        "<strong>25%",
+        "1 canary",
+    ];
     shows("", &running);
-    let query = format!("?job=web&release={}", rejected["deployment_id"].as_str().unwrap());
+    let query = format!(
+        "?job=web&release={}",
+        rejected["deployment_id"].as_str().unwrap()
+    );
     let document = browser::open(&stage.sandbox, &url(&query));
     for part in [
         "http-equiv=\"refresh\"",
@@ -55,5 +66,8 @@ fn it_shows_a_rejected_and_a_running_release_and_needs_no_back_end_to_answer() {
     // With nothing left to ask, what it shows can only come from its snapshot.
     stage.kill("nomad-server");
     stage.kill("consul-server");
-    shows("?job=web", &["may be stale", "reverted as version 2", "web-canary, "]);
+    shows(
+        "?job=web",
+        &["may be stale", "reverted as version 2", "web-canary, "],
+    );
 }

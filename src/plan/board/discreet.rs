@@ -44,10 +44,19 @@ mod tests {
     #[test]
     fn only_the_host_of_an_address_is_left() {
         for (text, left) in [
-            ("at https://u:secret@prom:9090: refused", "at https://prom:9090: refused"),
+            (
+                "at https://u:secret@prom:9090: refused",
+                "at https://prom:9090: refused",
+            ),
             ("at https://u:se/c?r@et@prom/a", "at https://…"),
-            ("(https://hooks.test/T0/secret), twice", "(https://hooks.test/…), twice"),
-            ("Get \"http://[::1]:80?key=secret\": EOF", "Get \"http://[::1]:80\": EOF"),
+            (
+                "(https://hooks.test/T0/secret), twice",
+                "(https://hooks.test/…), twice",
+            ),
+            (
+                "Get \"http://[::1]:80?key=secret\": EOF",
+                "Get \"http://[::1]:80\": EOF",
+            ),
             ("GET /health?token=secret: 503", "GET /health: 503"),
             ("dial u:secret@db:5432", "dial db:5432"),
         ] {

@@ -151,14 +151,19 @@ impl Sight<'_> {
         match (result, release.phase) {
             (None, Phase::Step { share, .. }) if is_left => {
                 let step = words::step(release, share);
-                (State::Abandoned, format!("abandoned at {step}: its runner is gone"))
+                (
+                    State::Abandoned,
+                    format!("abandoned at {step}: its runner is gone"),
+                )
             }
-            (None, Phase::Bake { .. }) if !is_driven && deployment.is_some() => {
-                (State::Abandoned, "abandoned in its bake: its runner is gone".into())
-            }
-            _ if is_left && idle >= NEGLECT => {
-                (State::Abandoned, format!("abandoned for {}: {doing}", span(idle)))
-            }
+            (None, Phase::Bake { .. }) if !is_driven && deployment.is_some() => (
+                State::Abandoned,
+                "abandoned in its bake: its runner is gone".into(),
+            ),
+            _ if is_left && idle >= NEGLECT => (
+                State::Abandoned,
+                format!("abandoned for {}: {doing}", span(idle)),
+            ),
             (None | Some(Ending::Ready), Phase::Ready) if !is_driven => (State::Waiting, doing),
             (Some(_), _) => (State::Undecided, doing),
             (_, Phase::BackingOut) => (State::Reverting, doing),
@@ -188,7 +193,10 @@ impl Sight<'_> {
             to: "go back",
             run: commands.perch("rollback", None),
         };
-        if !self.deployment_of(release).is_some_and(Deployment::is_in_canary) {
+        if !self
+            .deployment_of(release)
+            .is_some_and(Deployment::is_in_canary)
+        {
             let is_new = state == State::Running || release.result == Some(Ending::Complete);
             let may_go_back = state.needs_person() || (is_new && release.back_to.is_none());
             let has_past = release.job_version > 0 && !self.has_moved_on;
@@ -238,7 +246,9 @@ pub(crate) fn compile(
         if release.is_over() || is_baking || driver(release.job_version).is_some() {
             return release;
         }
-        let own = deployments.iter().find(|own| own.id == release.deployment_id);
+        let own = deployments
+            .iter()
+            .find(|own| own.id == release.deployment_id);
         let mut settled = settled(&release, own, now);
         if settled.is_over() {
             // Nobody saw when.

@@ -17,8 +17,15 @@ pub(crate) struct Scene {
 impl Scene {
     /// Ten minutes into a release, in the second of its three steps.
     pub(crate) fn stepping(id: &str) -> Self {
-        let job = JobRef { namespace: "default".into(), id: id.into() };
-        let canary = GroupProgress { desired_canaries: 1, healthy: 1, ..GroupProgress::default() };
+        let job = JobRef {
+            namespace: "default".into(),
+            id: id.into(),
+        };
+        let canary = GroupProgress {
+            desired_canaries: 1,
+            healthy: 1,
+            ..GroupProgress::default()
+        };
         let deployment = Deployment {
             id: "d7".into(),
             create_index: 70,
@@ -28,7 +35,10 @@ impl Scene {
         };
         let mut release = Release::new(&job, &deployment, at(0));
         release.plan = ["5", "25", "50"].map(|share| share.parse().unwrap()).into();
-        release.phase = Phase::Step { share: release.plan[1], until: at(790) };
+        release.phase = Phase::Step {
+            share: release.plan[1],
+            until: at(790),
+        };
         release.runner = Some("perch controller on a".into());
         let figures = |error_percent, mean_latency_ms| Figures {
             requests: 200,
@@ -51,7 +61,12 @@ impl Scene {
             driver: release.runner.clone(),
             releases: vec![release],
         };
-        Self { job, dossier, has_moved_on: false, now: at(600) }
+        Self {
+            job,
+            dossier,
+            has_moved_on: false,
+            now: at(600),
+        }
     }
 
     fn undriven() -> Self {
@@ -83,7 +98,10 @@ impl Scene {
     fn reads(&self, state: State, summary: &str, commands: &[&str]) {
         let standing = self.standing();
         let advised = Vec::from_iter(standing.commands.iter().map(|advice| &*advice.run));
-        assert_eq!((standing.state, &*standing.summary, &*advised), (state, summary, commands));
+        assert_eq!(
+            (standing.state, &*standing.summary, &*advised),
+            (state, summary, commands)
+        );
     }
 }
 
@@ -113,7 +131,11 @@ fn canaries_wait_for_an_hour_and_are_abandoned_after_that() {
     (scene.release().phase, scene.release().plan) = (Phase::Ready, Vec::new());
     scene.release().close(Ending::Ready, None, at(100));
     scene.now = at(3699);
-    scene.reads(State::Waiting, "its canaries await promotion", &[PROMOTE, ABORT]);
+    scene.reads(
+        State::Waiting,
+        "its canaries await promotion",
+        &[PROMOTE, ABORT],
+    );
     scene.now = at(3700);
     let summary = "abandoned for 60m: its canaries await promotion";
     scene.reads(State::Abandoned, summary, &[PROMOTE, ABORT]);
@@ -124,7 +146,11 @@ fn canaries_without_a_record_show_in_place_of_an_older_release() {
     let mut scene = Scene::undriven();
     (scene.release().index, scene.release().deployment_id) = (60, "d6".into());
     scene.release().close(Ending::Complete, None, at(1));
-    scene.reads(State::Waiting, "its canaries await promotion", &[PROMOTE, ABORT]);
+    scene.reads(
+        State::Waiting,
+        "its canaries await promotion",
+        &[PROMOTE, ABORT],
+    );
     assert_eq!(scene.standing().started, None);
 }
 
@@ -133,7 +159,9 @@ fn a_rejected_version_is_trouble_for_as_long_as_it_is_the_current_one() {
     let rejected = |change: fn(&mut Scene)| {
         let mut scene = Scene::undriven();
         scene.deployment().status = DeploymentStatus::Failed;
-        scene.release().close(Ending::Failed, Some("errors".into()), at(500));
+        scene
+            .release()
+            .close(Ending::Failed, Some("errors".into()), at(500));
         change(&mut scene);
         scene
     };
@@ -163,7 +191,10 @@ fn only_a_record_that_nobody_keeps_is_settled_and_it_gets_no_time_of_ending() {
     };
     let held = Seats::from([(Seat::key(&scene.job, 7), "another".into())]);
     assert_eq!(compiled(&scene, &held), (None, None));
-    assert_eq!(compiled(&scene, &Seats::new()), (Some(Ending::Complete), None));
+    assert_eq!(
+        compiled(&scene, &Seats::new()),
+        (Some(Ending::Complete), None)
+    );
 
     scene.release().phase = Phase::Bake { until: at(700) };
     assert_eq!(compiled(&scene, &Seats::new()), (None, None));

@@ -87,7 +87,9 @@ fn shares(release: &Release, now: Timestamp) -> Markup {
         if steps.last().is_none_or(|last| last.share < share) {
             steps.push(StepResult::begun(share));
         }
-        let running = steps.iter_mut().filter(|own| own.verdict == Verdict::Running);
+        let running = steps
+            .iter_mut()
+            .filter(|own| own.verdict == Verdict::Running);
         running.for_each(|step| step.seconds = step.seconds.saturating_add(left.as_secs()));
     }
     // A short step still needs room for its labels.
@@ -118,10 +120,15 @@ fn shares(release: &Release, now: Timestamp) -> Markup {
 fn bars(steps: &[Named], is_own: impl Fn(&EvidenceRow) -> bool, measure: &Measure) -> Markup {
     let rows = Vec::from_iter(steps.iter().filter_map(|(name, step)| {
         let row = step.evidence.iter().find(|row| is_own(row))?;
-        Some((name, [(Role::Stable, &row.stable), (Role::Canary, &row.canary)]))
+        Some((
+            name,
+            [(Role::Stable, &row.stable), (Role::Canary, &row.canary)],
+        ))
     }));
     let values = rows.iter().flat_map(|(_, both)| both);
-    let most = values.filter_map(|(_, own)| (measure.read)(own)).fold(1.0, f64::max);
+    let most = values
+        .filter_map(|(_, own)| (measure.read)(own))
+        .fold(1.0, f64::max);
     let slot = WIDTH / rows.len() as f64;
     let width = (slot * 0.4).min(34.0);
     html! {

@@ -85,7 +85,9 @@ fn gather(catalog: &Catalog, splits: Option<&BTreeMap<String, StoredSplit>>) -> 
             && let Ok(share) = pool.share(stored.unwrap_or(&StoredSplit::Absent))
         {
             let fleet = fleets.entry(canaries.job.clone()).or_default();
-            fleet.shares.insert(pool.name.to_owned(), pool.in_effect(share));
+            fleet
+                .shares
+                .insert(pool.name.to_owned(), pool.in_effect(share));
         }
     }
     fleets

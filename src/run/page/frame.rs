@@ -43,7 +43,9 @@ impl Address {
     pub(super) fn parse(query: &str) -> Self {
         let get = |key: &str| {
             let mut pairs = form_urlencoded::parse(query.as_bytes());
-            pairs.find(|pair| pair.0 == key).map(|pair| pair.1.into_owned())
+            pairs
+                .find(|pair| pair.0 == key)
+                .map(|pair| pair.1.into_owned())
         };
         let namespace = get("namespace").unwrap_or_else(|| "default".into());
         Self {
@@ -64,7 +66,12 @@ impl Address {
     }
 }
 
-pub(super) fn render(address: &Address, outages: &[String], now: Timestamp, body: Markup) -> Markup {
+pub(super) fn render(
+    address: &Address,
+    outages: &[String],
+    now: Timestamp,
+    body: Markup,
+) -> Markup {
     let toggled = Address {
         is_paused: !address.is_paused,
         ..address.clone()

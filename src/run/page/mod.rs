@@ -100,7 +100,10 @@ impl Cache {
             },
         };
         let outages = Vec::from_iter(self.outages.iter().flat_map(Outages::current));
-        (status, frame::render(&address, &outages, now, body).into_string())
+        (
+            status,
+            frame::render(&address, &outages, now, body).into_string(),
+        )
     }
 }
 

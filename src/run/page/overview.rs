@@ -44,7 +44,9 @@ pub(super) fn card(snapshot: &Snapshot, standing: &Standing) -> Markup {
     let fleet = snapshot.fleet(&job);
     let (tone, label) = match standing.state {
         State::Rejected | State::Abandoned => ("bad", standing.state.to_string()),
-        State::Undecided | State::Waiting | State::Reverting => ("warn", standing.state.to_string()),
+        State::Undecided | State::Waiting | State::Reverting => {
+            ("warn", standing.state.to_string())
+        }
         State::Running => ("live", standing.state.to_string()),
         State::Over => result(standing.result),
     };
@@ -163,7 +165,10 @@ pub(super) fn result(result: Option<Ending>) -> (&'static str, String) {
         Some(Ending::Superseded) => "ahead",
         Some(_) => "warn",
     };
-    (tone, result.map_or("under way".into(), |own| own.to_string()))
+    (
+        tone,
+        result.map_or("under way".into(), |own| own.to_string()),
+    )
 }
 
 pub(super) fn verdict(verdict: Verdict) -> &'static str {

@@ -6,7 +6,9 @@ use crate::plan::board::tests::{Scene, at};
 use crate::run::retry::Backend;
 
 fn cache(scenes: impl IntoIterator<Item = Scene>) -> Cache {
-    let dossiers = scenes.into_iter().map(|own| (own.job, Arc::new(own.dossier)));
+    let dossiers = scenes
+        .into_iter()
+        .map(|own| (own.job, Arc::new(own.dossier)));
     Cache {
         region: None,
         dossiers: watch::channel(Some(dossiers.collect())).1,
@@ -32,8 +34,14 @@ fn neither_a_secret_nor_markup_gets_through_from_any_text() {
     for query in ["", &href[1..]] {
         let (status, html) = cache.answer(query, at(600));
         assert_eq!(status, StatusCode::OK);
-        assert!(!html.contains("s3cret") && !html.contains("<script"), "{html}");
-        assert!(html.contains("cannot read: &lt;script&gt; https://"), "{html}");
+        assert!(
+            !html.contains("s3cret") && !html.contains("<script"),
+            "{html}"
+        );
+        assert!(
+            html.contains("cannot read: &lt;script&gt; https://"),
+            "{html}"
+        );
         assert!(html.contains(r#"href="https://ci.test/runs/7""#), "{html}");
     }
 }
@@ -43,7 +51,13 @@ fn what_needs_a_person_comes_before_what_is_rolling_out() {
     let mut left = Scene::stepping("zoo");
     left.dossier.driver = None;
     let html = cache([Scene::stepping("api"), left]).answer("", at(600)).1;
-    let parts = ["Needs a person", "abandoned at", "perch promote zoo", "Rolling out", "3m left"];
+    let parts = [
+        "Needs a person",
+        "abandoned at",
+        "perch promote zoo",
+        "Rolling out",
+        "3m left",
+    ];
     assert!(parts.map(|part| html.find(part).unwrap()).is_sorted());
     assert!(!html.contains("may be stale"));
 }
@@ -51,9 +65,17 @@ fn what_needs_a_person_comes_before_what_is_rolling_out() {
 #[test]
 fn it_says_what_it_does_not_know_and_refreshes_unless_paused() {
     let mut cache = cache([Scene::stepping("web")]);
-    let refreshes = |query| cache.answer(query, at(600)).1.contains("http-equiv=\"refresh\"");
+    let refreshes = |query| {
+        cache
+            .answer(query, at(600))
+            .1
+            .contains("http-equiv=\"refresh\"")
+    };
     assert_eq!(["job=web", "job=web&paused"].map(refreshes), [true, false]);
-    assert_eq!(cache.answer("job=web&namespace=other", at(600)).0, StatusCode::NOT_FOUND);
+    assert_eq!(
+        cache.answer("job=web&namespace=other", at(600)).0,
+        StatusCode::NOT_FOUND
+    );
     cache.dossiers = watch::channel(None).1;
     assert_eq!(cache.answer("", at(600)).0, StatusCode::SERVICE_UNAVAILABLE);
 }

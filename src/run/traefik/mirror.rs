@@ -79,7 +79,10 @@ pub(crate) struct Latest<T> {
 }
 
 impl<T: Send + Sync + 'static> Latest<T> {
-    pub(crate) fn follow<Read>(activity: Activity, read: impl Fn(Index) -> Read + Send + 'static) -> Self
+    pub(crate) fn follow<Read>(
+        activity: Activity,
+        read: impl Fn(Index) -> Read + Send + 'static,
+    ) -> Self
     where
         Read: Future<Output = Result<(T, Index), Error>> + Send + 'static,
     {

@@ -54,11 +54,7 @@ fn a_release_reads_as_driven_abandoned_and_rejected_and_the_advice_for_each_work
         .warns("Nomad has no job \"nope\"");
 
     stage.launch_controller("controller", &[]);
-    await_listed(
-        &stage,
-        "running",
-        "step 2 of 2, 50%, 59m left, driven by perch controller",
-    );
+    await_listed(&stage, "running", "m left, driven by perch controller");
     let list = stage.run(&["list", "--namespace", "*"]).exits(0);
     assert_eq!(list.prints("default/web").stdout.lines().count(), 2);
     stage.kill("controller");

@@ -13,6 +13,7 @@ use super::commands::Commands;
 use super::control::{Dossier, settled};
 use crate::model::{
     Deployment, DeploymentStatus, Ending, JobRef, Phase, Release, Seat, Seats, Share, Timestamp,
+    short,
 };
 pub(crate) use discreet::{discreet, link};
 pub(crate) use words::{ago, outcome, span};
@@ -187,7 +188,7 @@ impl Sight<'_> {
         let commands = Commands { job, region };
         let of_deployment = |to, verb| Advice {
             to,
-            run: commands.perch(verb, Some(&release.deployment_id)),
+            run: commands.perch(verb, Some(short(&release.deployment_id))),
         };
         let roll_back = Advice {
             to: "go back",

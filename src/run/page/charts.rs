@@ -49,7 +49,7 @@ pub(super) fn render(release: &Release, now: Timestamp) -> Markup {
     let series = BTreeSet::from_iter(rows.map(|row| (&row.service, row.source)));
     html! {
         div.charts {
-            (figure("Share over time", "the new version's", shares(release, now)))
+            (figure("Share over time", "of the new version", shares(release, now)))
             @for (service, source) in &series {
                 @let is_own = |row: &EvidenceRow| row.service == **service && row.source == *source;
                 @for measure in &MEASURES {

@@ -28,7 +28,7 @@ pub(super) struct Address {
     pub(super) job: Option<JobRef>,
     /// The deployment whose figures to show, if not the newest that has any.
     pub(super) release: Option<String>,
-    is_paused: bool,
+    is_frozen: bool,
 }
 
 impl Address {
@@ -36,7 +36,7 @@ impl Address {
         Self {
             job: Some(job.clone()),
             release: release.map(str::to_owned),
-            is_paused: false,
+            is_frozen: false,
         }
     }
 
@@ -51,7 +51,7 @@ impl Address {
         Self {
             job: get("job").map(|id| JobRef { namespace, id }),
             release: get("release"),
-            is_paused: get("paused").is_some(),
+            is_frozen: get("frozen").is_some(),
         }
     }
 
@@ -61,7 +61,7 @@ impl Address {
             query.extend_pairs([("job", &job.id), ("namespace", &job.namespace)]);
         }
         query.extend_pairs(self.release.iter().map(|id| ("release", id)));
-        query.extend_keys_only::<_, &str>(self.is_paused.then_some("paused"));
+        query.extend_keys_only::<_, &str>(self.is_frozen.then_some("frozen"));
         format!("?{}", query.finish())
     }
 }
@@ -73,7 +73,7 @@ pub(super) fn render(
     body: Markup,
 ) -> Markup {
     let toggled = Address {
-        is_paused: !address.is_paused,
+        is_frozen: !address.is_frozen,
         ..address.clone()
     };
     let clock = now.to_string();
@@ -84,7 +84,7 @@ pub(super) fn render(
             head {
                 meta charset="utf-8";
                 meta name="viewport" content="width=device-width, initial-scale=1";
-                @if !address.is_paused { meta http-equiv="refresh" content=(REFRESH_SECONDS); }
+                @if !address.is_frozen { meta http-equiv="refresh" content=(REFRESH_SECONDS); }
                 title { @if let Some(job) = &address.job { (job.id) " · " } "perch" }
                 style { (PreEscaped(STYLE)) }
             }
@@ -94,14 +94,14 @@ pub(super) fn render(
                     span.dim { "releases" }
                     span.clock.dim {
                         time datetime=(now) { (clock) " UTC" } " · "
-                        a href=(toggled.href()) { @if address.is_paused { "resume" } @else { "pause" } }
+                        a href=(toggled.href()) { @if address.is_frozen { "update" } @else { "freeze" } }
                     }
                 }
                 main {
                     // The style sheet reveals it once several refreshes are overdue.
                     p.stale.overdue {
                         strong { "This page is stale." } " It is from " (clock) " UTC, and "
-                        @if address.is_paused { "is paused." } @else { "the controller has not answered since." }
+                        @if address.is_frozen { "is frozen." } @else { "the controller has not answered since." }
                     }
                     @if !outages.is_empty() {
                         div.stale #outages role="alert" {

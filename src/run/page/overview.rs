@@ -57,7 +57,7 @@ pub(super) fn card(snapshot: &Snapshot, standing: &Standing) -> Markup {
                 span.badge.(tone) { (label) }
             }
             p { (discreet(&standing.summary)) }
-            @if let Some(release) = release { (ladder(release)) }
+            @if let Some(release) = release { (ladder(release, tone)) }
             p.facts {
                 @if let Some(fleet) = fleet {
                     span { (census(fleet)) }
@@ -92,19 +92,19 @@ fn row(snapshot: &Snapshot, standing: &Standing) -> Markup {
     }
 }
 
-/// The planned steps, each in the colour of what became of it.
-fn ladder(release: &Release) -> Markup {
+/// The planned steps, each in the colour of what became of it. The present one has `tone`.
+fn ladder(release: &Release, tone: &'static str) -> Markup {
     let is_open = release.result.is_none();
     let rung = |share: Share| {
         let taken = release.steps.iter().find(|step| step.share == share);
         match (release.phase, taken) {
             (_, Some(step)) if step.verdict != Verdict::Running => verdict(step.verdict),
-            (Phase::Step { share: own, .. }, _) if is_open && own == share => "live",
+            (Phase::Step { share: own, .. }, _) if is_open && own == share => tone,
             _ => "ahead",
         }
     };
     let last = match (release.phase, &release.bake) {
-        (Phase::Replacing | Phase::Bake { .. }, _) if is_open => "live",
+        (Phase::Replacing | Phase::Bake { .. }, _) if is_open => tone,
         (_, Some(bake)) => verdict(bake.verdict),
         _ if release.result == Some(Ending::Complete) => "good",
         _ => "ahead",

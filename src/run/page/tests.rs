@@ -63,7 +63,7 @@ fn what_needs_a_person_comes_before_what_is_rolling_out() {
 }
 
 #[test]
-fn it_says_what_it_does_not_know_and_refreshes_unless_paused() {
+fn it_says_what_it_does_not_know_and_refreshes_unless_frozen() {
     let mut cache = cache([Scene::stepping("web")]);
     let refreshes = |query| {
         cache
@@ -71,7 +71,7 @@ fn it_says_what_it_does_not_know_and_refreshes_unless_paused() {
             .1
             .contains("http-equiv=\"refresh\"")
     };
-    assert_eq!(["job=web", "job=web&paused"].map(refreshes), [true, false]);
+    assert_eq!(["job=web", "job=web&frozen"].map(refreshes), [true, false]);
     assert_eq!(
         cache.answer("job=web&namespace=other", at(600)).0,
         StatusCode::NOT_FOUND

@@ -56,7 +56,7 @@ fn a_release_reads_as_driven_abandoned_and_rejected_and_the_advice_for_each_work
     stage.launch_controller("controller", &[]);
     await_listed(&stage, "running", "m left, driven by perch controller");
     let list = stage.run(&["list", "--namespace", "*"]).exits(0);
-    assert_eq!(list.prints("default/web").stdout.lines().count(), 2);
+    list.prints("default/web").prints("step 2 of 2, 50%");
     stage.kill("controller");
     await_abandoned(&stage);
 

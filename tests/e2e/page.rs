@@ -40,22 +40,24 @@ fn it_shows_a_rejected_and_a_running_release_and_needs_no_back_end_to_answer() {
         "driven by perch controller",
         "<strong>25%",
         "1 canary",
+        "perch abort web --deployment",
+        "http-equiv=\"refresh\"",
     ];
     shows("", &running);
+    // Frozen, since a reload would interrupt a slow browser.
     let query = format!(
-        "?job=web&release={}",
+        "?job=web&release={}&frozen",
         rejected["deployment_id"].as_str().unwrap()
     );
     let document = browser::open(&stage.sandbox, &url(&query));
     for part in [
-        "http-equiv=\"refresh\"",
-        "perch abort web --deployment",
+        "<code>perch history web",
         "Steps of version 1",
         "aria-label=\"Share over time",
         "aria-label=\"Errors",
         "aria-label=\"Mean latency",
         ">100</text>",
-        "web-canary, ",
+        "<span>web, ",
     ] {
         assert!(document.contains(part), "no {part:?} in {document}");
     }
@@ -68,6 +70,6 @@ fn it_shows_a_rejected_and_a_running_release_and_needs_no_back_end_to_answer() {
     stage.kill("consul-server");
     shows(
         "?job=web",
-        &["may be stale", "reverted as version 2", "web-canary, "],
+        &["may be stale", "reverted as version 2", "<span>web, "],
     );
 }

@@ -10,7 +10,7 @@ use crate::wait_for;
 /// The document at `url`, as the browser has it once it has loaded. Panics if the page has broken
 /// its own content security policy.
 pub fn open(sandbox: &Sandbox, url: &str) -> String {
-    let program = option_env!("PERCH_CHROMIUM").expect("no Chromium was found at build time");
+    let program = option_env!("PERCH_CHROMIUM").unwrap_or("chromium");
     let profile = tempfile::tempdir_in(sandbox.dir()).unwrap();
     let [document, log] = ["document", "log"].map(|name| profile.path().join(name));
     let mut command = sandbox.command(program);

@@ -1,4 +1,4 @@
-# For check, deploy, wait, split, promote, abort and status.
+# For check, deploy, wait, split, promote, abort, rollback, status, list and history.
 
 service_prefix "" {
   policy = "read"
@@ -12,7 +12,12 @@ key_prefix "perch/v1/share/default/" {
   policy = "write"
 }
 
-# Only for --steps.
+# Without this, releases run all the same, and are not recorded.
+key_prefix "perch/v1/release/default/" {
+  policy = "write"
+}
+
+# To hold a share during steps, and to show who drives a release.
 session_prefix "" {
   policy = "write"
 }

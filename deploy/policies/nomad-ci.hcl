@@ -1,4 +1,4 @@
-# For check, deploy, wait, split, promote, abort and status.
+# For check, deploy, wait, split, promote, abort, rollback, status, list and history.
 
 namespace "default" {
   # read-logs is only for showing the stderr of a failed start.

@@ -14,12 +14,12 @@ use serde_json::json;
 use crate::run::Run;
 use crate::stage::Stage;
 
-fn secured() -> Stage {
+pub fn secured() -> Stage {
     Stage::on(Arc::new(Cluster::start_secured().unwrap()), "web")
 }
 
 /// `perch` with both TLS set-ups, the client certificate `key`, and no token.
-fn over_tls(stage: &Stage, member: &str, key: &str) -> Command {
+pub fn over_tls(stage: &Stage, member: &str, key: &str) -> Command {
     let mut perch = stage.perch(member);
     for system in ["NOMAD", "CONSUL"] {
         perch

@@ -114,13 +114,15 @@ pub fn shipped_policy(name: &str) -> String {
 impl Cluster {
     /// The accessor and the secret of a new token that has exactly the shipped policy.
     pub fn consul_token(&self, policy: &str) -> (String, String) {
-        let name = format!("{policy}-{}", self.port());
+        self.consul_token_with(&shipped_policy(policy))
+    }
+
+    pub fn consul_token_with(&self, rules: &str) -> (String, String) {
+        let name = format!("policy-{}", self.port());
         // Consul's ACL system comes up a moment after its leader does.
         poll(|| {
-            self.consul.try_put(
-                "acl/policy",
-                json!({ "Name": name, "Rules": shipped_policy(policy) }),
-            )
+            self.consul
+                .try_put("acl/policy", json!({ "Name": name, "Rules": rules }))
         })
         .unwrap();
         let token = self

@@ -1,0 +1,25 @@
+# For a cluster with `perch controller`, beside alerts.yml. PerchDown and PerchOutOfSync there cover
+# each controller that the scrape job "perch" finds.
+groups:
+  - name: perch-controller
+    rules:
+      - alert: PerchNoController
+        expr: absent(perch_releases_driven and on (instance) perch_healthy == 1)
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: "No perch controller is up and in sync, so jobs with perch_steps wait as canaries."
+      - alert: PerchReleaseNeedsPerson
+        expr: max(perch_releases_stuck) > 0
+        for: 1m
+        labels: { severity: warning }
+        annotations:
+          summary: "A release is inconclusive or in error, and waits as a canary; `perch list` names it."
+      - alert: PerchNotificationsFail
+        # The counter is absent until the first failure, and increase() misses that step.
+        expr: >-
+          increase(perch_notifications_failed_total[10m]) > 0
+          or (perch_notifications_failed_total > 0 unless perch_notifications_failed_total offset 10m)
+        labels: { severity: warning }
+        annotations:
+          summary: "The controller on {{ $labels.instance }} could not post to --notify; its log says why."

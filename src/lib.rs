@@ -7,6 +7,8 @@
 //!   - `reconcile`: from what is known of a node to the agent's writes.
 //!   - `routing`: Traefik and Fabio, behind one set of questions.
 //!   - `rollout`: from the facts of a release to its next action. `evidence` judges a step.
+//!   - `control`: what the controller does about a job. `board` says where releases stand, and
+//!     `notices` what is posted about them.
 //!   - `diagnose`: what `check` and `status` find.
 //!   - `adopt`: from a job file's text to that of a job fit for perch.
 //! - `clients`: `nomad`, `consul`, `traefik` and `prometheus`, all over `http`. They try once.
@@ -14,7 +16,8 @@
 //!   - `agent`: keeps one node's entries.
 //!   - `traefik`: keeps Traefik's file.
 //!   - `release`: drives a rollout, sets shares and cleans up.
-//!   - `status`: reads what `diagnose` needs.
+//!   - `controller`: drives every rollout that has a policy, and serves the `page`.
+//!   - `status` and `history`: read what `diagnose` and `board` need.
 //!   - `verify`: sends requests and tests their split.
 //! - `cli`: parses and prints, with one file for each command.
 

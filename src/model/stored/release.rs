@@ -30,6 +30,7 @@ pub(crate) struct Release {
     pub(crate) ended: Option<Timestamp>,
     /// `None` until it has ended.
     pub(crate) result: Option<Ending>,
+    /// A rejection has its reason before it has its result.
     pub(crate) reason: Option<String>,
     pub(crate) phase: Phase,
     /// The shares of all its steps, taken or not.
@@ -166,6 +167,11 @@ impl Release {
         for step in steps.filter(|step| step.verdict == Verdict::Running) {
             step.verdict = Verdict::Interrupted;
         }
+    }
+
+    /// Whether a runner has found its version bad, and has yet to finish backing out.
+    pub(crate) fn is_being_rejected(&self) -> bool {
+        self.phase == Phase::BackingOut && self.result.is_none() && self.reason.is_some()
     }
 
     /// Whether nothing more will come of it. With any other result, it awaits a person.

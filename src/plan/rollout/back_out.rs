@@ -63,6 +63,7 @@ impl BackingOut {
         outcome: Outcome,
     ) -> Stage {
         let drain = Some(turn.order.drain);
+        turn.tell(Event::Rejected(outcome.reason.clone()));
         Stage::BackingOut(Self::new(turn, job, Some(deployment), outcome, drain))
     }
 
@@ -79,7 +80,7 @@ impl BackingOut {
         let reason = "someone aborted the deployment, or another run rolled it back";
         let outcome = Outcome::bad(Ending::Failed, reason);
         let mut stage = Self::new(turn, job, Some(deployment), outcome, Some(drain));
-        if !turn.memory.has_found_harm() {
+        if !turn.memory.is_rejected {
             stage.cause = Cause::Abort;
         }
         Stage::BackingOut(stage)
@@ -92,8 +93,11 @@ impl BackingOut {
         deployment: Option<&Deployment>,
         outcome: Outcome,
     ) -> Stage {
+        if is_rejected(deployment) {
+            turn.tell(Event::Rejected(outcome.reason.clone()));
+        }
         let mut stage = Self::new(turn, job, deployment, outcome, None);
-        if !is_rejected(deployment) && !turn.memory.has_found_harm() {
+        if !turn.memory.is_rejected {
             stage.cause = Cause::Elsewhere;
         }
         Stage::BackingOut(stage)

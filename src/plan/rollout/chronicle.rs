@@ -26,6 +26,7 @@ pub(crate) fn is_news(event: &Event) -> bool {
                 | Event::Skipping { .. }
                 | Event::Promoted
                 | Event::Baking(_)
+                | Event::Rejected(_)
                 | Event::BackingOut
                 | Event::RollingBack { .. }
                 | Event::Caveat(_)
@@ -58,6 +59,9 @@ pub(crate) fn add(release: &mut Release, event: &Event, at: Timestamp, author: &
         Event::Promoted => release.phase = Phase::Replacing,
         Event::Baking(time) => release.phase = Phase::Bake { until: at + *time },
         Event::Bake(bake) => release.bake = Some(bake.clone()),
+        Event::Rejected(reason) => {
+            (release.phase, release.reason) = (Phase::BackingOut, reason.clone())
+        }
         Event::BackingOut => release.phase = Phase::BackingOut,
         Event::RollingBack {
             version,
@@ -93,7 +97,9 @@ fn take_up(release: &mut Release, opening: &Opening, author: &Author) {
     if !opening.plan.is_empty() || release.result.is_some() {
         release.plan.clone_from(&opening.plan);
     }
+    let rejection = release.is_being_rejected().then(|| release.reason.clone());
     release.reopen();
+    release.reason = rejection.flatten();
     release.runner = Some(author.runner.clone());
     if let Some(retreat) = &opening.retreat {
         release.back_to = Some(retreat.back_to);

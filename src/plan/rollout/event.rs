@@ -67,6 +67,8 @@ pub(crate) enum Event {
     LeaseEnded {
         confirmed: bool,
     },
+    /// perch or Nomad has found the version bad, for this reason.
+    Rejected(Option<String>),
     /// The canaries are to get no more requests, and the deployment is to be failed.
     BackingOut,
     /// perch's entries for the canaries are gone. With `all_routes`, so is every way to them.

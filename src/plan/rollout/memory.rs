@@ -27,6 +27,8 @@ pub(super) struct Memory {
     pub(super) releases: Vec<Release>,
     /// Those of the present release that have a verdict, in this run or an earlier one.
     pub(super) steps: Vec<StepResult>,
+    /// The present release has been found bad, in this run or an earlier one.
+    pub(super) is_rejected: bool,
     /// How many trials there have been.
     pub(super) trials: u64,
     pub(super) retreat: Option<Retreat>,
@@ -56,6 +58,8 @@ pub(super) struct Memory {
 
     /// This run has paused the deployment, and has not seen it run since.
     pub(super) paused_here: bool,
+    /// This run has resumed it, and has yet to see to the note.
+    pub(super) resumed_here: bool,
     pub(super) cannot_note_pauses: bool,
     /// The version whose steps this run has begun.
     pub(super) stepped: Option<u64>,
@@ -87,15 +91,11 @@ impl Memory {
             Event::Step(step) if step.verdict != Verdict::Running => self.steps.push(step.clone()),
             Event::Opened(opening) => self.is_open = opening.drives,
             Event::Closed(_) if !std::mem::take(&mut self.is_open) => return,
+            Event::Rejected(_) => self.is_rejected = true,
             Event::Unfinished(_) => self.is_unfinished = true,
             _ => {}
         }
         self.events.push(event);
-    }
-
-    /// Whether the present release has failed a step, in this run or an earlier one.
-    pub(super) fn has_found_harm(&self) -> bool {
-        self.steps.iter().any(|step| step.verdict == Verdict::Fail)
     }
 
     /// Notes what `action` may do even if no reply ever comes.
@@ -168,6 +168,10 @@ impl Memory {
             }
             (Action::Steer { deployment, steer }, Reply::Done) => {
                 let (deployment, steer) = (deployment.clone(), *steer);
+                // The next pause that it sees may be a person's.
+                if steer == Steer::Resume {
+                    (self.paused_here, self.resumed_here) = (false, true);
+                }
                 self.tell(Event::Steered { deployment, steer });
             }
             (Action::Forecast(draft), Reply::Forecast(forecast)) => {

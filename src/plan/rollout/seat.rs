@@ -121,6 +121,7 @@ impl Seating {
         turn.memory.steps = record
             .map(|record| record.steps.clone())
             .unwrap_or_default();
+        turn.memory.is_rejected = record.is_some_and(Release::is_being_rejected);
         if !turn.memory.is_open || self.is_watching {
             self.is_watching = false;
             open(turn, job, deployment, !defers || !deployment.has_canaries());

@@ -66,6 +66,15 @@ pub(super) fn next(turn: &mut Turn, submission: &Submission) -> Flow<Stage> {
         {
             return Ok(unchanged(turn, live.clone()));
         }
+        Some(deployment)
+            if deployment.is_active() && !submission.supersede && live.is_rollback() =>
+        {
+            return refuse(format!(
+                "{} is being rolled back; see that through with `perch rollback`, or pass --supersede \
+                 to replace it",
+                turn.order.job
+            ));
+        }
         Some(deployment) if deployment.is_active() && !submission.supersede => {
             let doubt = match forecast {
                 Some(_) => String::new(),

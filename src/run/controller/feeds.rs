@@ -89,7 +89,7 @@ impl Feed {
             Err(error) if !error.is_transient() => Ok(BTreeSet::new()),
             listed => listed,
         };
-        let mut recorded = insist(&mut activity, || recorded()).await;
+        let mut recorded = insist(&mut activity, recorded).await;
         let mut activity = self
             .outages
             .activity(Backend::Nomad, "follow Nomad's events");

@@ -24,7 +24,7 @@ impl PauseNote {
         may_pause: bool,
     ) -> Flow {
         let is_paused = deployment.status == DeploymentStatus::Paused;
-        let has_resumed = turn.memory.paused_here && !is_paused;
+        let has_resumed = std::mem::take(&mut turn.memory.resumed_here) || turn.memory.paused_here;
         turn.memory.paused_here &= is_paused;
         if is_paused || may_pause || !can_note(turn) || !is_noted(turn, deployment) {
             self.needless_since = None;

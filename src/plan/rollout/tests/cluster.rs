@@ -5,7 +5,8 @@ use std::time::{Duration, Instant};
 
 use crate::model::{
     ClientStatus, Deployment, DeploymentStatus, Evaluation, EvaluationState, Group, GroupProgress,
-    Job, Meta, Placement, Role, ServiceSpec, Share, Split, Steer, StoredSplit, Surge, TaskState,
+    Job, Meta, Placement, Release, Role, ServiceSpec, Share, Split, Steer, StoredSplit, Surge,
+    TaskState, Widened,
 };
 use crate::plan::rollout::Snapshot;
 
@@ -20,6 +21,8 @@ pub(super) enum Image {
     /// Passes its checks, and fails requests.
     Harmful,
     Crashing,
+    /// Fails requests only once it is promoted.
+    Late,
     /// Someone else's.
     Rival,
 }
@@ -136,10 +139,27 @@ impl Nomad {
         let job = Job {
             version,
             modify_index,
+            digest: format!("{image:?}"),
             ..job(self.auto_promote, extra)
         };
         self.versions.push((job, image));
         self.is_scheduling = true;
+        self.live().0.clone()
+    }
+
+    /// Gives the last version the note of a rollback.
+    pub(super) fn widen(&mut self) -> Job {
+        let widened = Some(Widened {
+            canary: 1,
+            auto_promote: self.auto_promote,
+        });
+        let note = Surge {
+            count: COUNT,
+            extra: 0,
+            max_parallel: 1,
+            widened,
+        };
+        self.versions.last_mut().unwrap().0.groups[0].surge = Some(note);
         self.live().0.clone()
     }
 
@@ -156,7 +176,7 @@ impl Nomad {
             Steer::Pause => deployment.status = DeploymentStatus::Paused,
             Steer::Resume => deployment.status = DeploymentStatus::Running,
             Steer::Fail => {
-                deployment.status = DeploymentStatus::Failed;
+                (deployment.status, deployment.was_failed) = (DeploymentStatus::Failed, true);
                 let stable = self.versions.iter().rfind(|(job, _)| job.stable);
                 let is_last = deployment.job_version + 1 == self.versions.len() as u64;
                 if let Some(&(_, image)) = stable.filter(|_| self.auto_revert && is_last) {
@@ -295,6 +315,11 @@ pub(super) struct Consul {
     pub(super) holder: Option<u64>,
     pub(super) paused: Option<String>,
     pub(super) claim: Option<u64>,
+    /// The session that holds each version's.
+    pub(super) seats: BTreeMap<u64, u64>,
+    /// By the index of their deployments.
+    pub(super) releases: BTreeMap<u64, Release>,
+    pub(super) sessions_opened: u64,
     /// When each runs out.
     pub(super) sessions: BTreeMap<u64, Instant>,
     /// By allocation: its role, and its deployment.
@@ -318,8 +343,18 @@ impl Consul {
         (self.stored, self.revision) = (Some(split), self.revision + 1);
     }
 
+    /// `own` if that is alive, and else a new one.
+    pub(super) fn open_session(&mut self, own: Option<u64>, now: Instant) -> u64 {
+        self.sessions_opened += 1;
+        let alive = own.filter(|own| self.sessions.contains_key(own));
+        let session = alive.unwrap_or(self.sessions_opened);
+        self.sessions.insert(session, now + 15 * SECOND);
+        session
+    }
+
     pub(super) fn end_session(&mut self, session: u64) {
         self.sessions.remove(&session);
+        self.seats.retain(|_, holder| *holder != session);
         if self.holder.take_if(|holder| *holder == session).is_some() {
             self.revision += 1;
         }

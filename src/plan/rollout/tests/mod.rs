@@ -19,4 +19,6 @@ enum Sabotage {
     HidesAutoPromote,
     /// A version without a deployment is taken for one that needs none.
     HidesEvaluations,
+    /// The steps' verdicts die with the run.
+    KeepsNoRecord,
 }

@@ -1,15 +1,16 @@
 //! One command: the machine, in a loop whose every read and action the simulation schedules.
 
 use std::sync::LazyLock;
-use std::time::Instant;
+use std::time::{Instant, SystemTime};
 
 use super::Sabotage;
-use super::cluster::{Cluster, Image, SECOND, job, share_of};
-use crate::model::{EntryKey, Forecast, Job, Presence, Revision, Share};
+use super::cluster::{Cluster, Consul, Image, SECOND, job, share_of};
+use crate::model::{EntryKey, Forecast, Job, Presence, Release, Revision, Share};
+use crate::plan::rollout::chronicle::{self, Author};
 use crate::plan::rollout::evidence::Finding;
 use crate::plan::rollout::{
-    Action, Agents, Draft, Entries, Event, Facts, Fault, Findings, Holder, Keys, Order, Plan, Read,
-    Record, Reply, Rollout, Routing, ServiceRoutes, Source,
+    Action, Agents, Charge, Draft, Entries, Event, Facts, Fault, Findings, Holder, Keys, Opening,
+    Order, Plan, Read, Record, Reply, Rollout, Routing, Seated, ServiceRoutes, Source,
 };
 use crate::plan::routing::RouterKind;
 
@@ -26,6 +27,11 @@ pub(super) struct Process {
     pub(super) plan: Plan,
     pub(super) record: Record,
     pub(super) session: Option<u64>,
+    /// The session of its seats.
+    pub(super) seat: Option<u64>,
+    /// What it has yet to add to a record, and to which.
+    unrecorded: Vec<(Opening, Event)>,
+    opening: Option<Opening>,
     /// Whether Nomad has answered it, after which it must ride out any outage.
     pub(super) has_contact: bool,
     /// Since when it has had cause to take the traffic off this deployment.
@@ -44,6 +50,9 @@ impl Process {
             plan: Plan::default(),
             record: Record::default(),
             session: None,
+            seat: None,
+            unrecorded: Vec::new(),
+            opening: None,
             has_contact: false,
             must_cut: None,
             overruled: None,
@@ -55,8 +64,39 @@ impl Process {
     pub(super) fn think(&mut self, now: Instant) -> Vec<Event> {
         self.plan = self.rollout.next(&self.facts, now);
         let events = std::mem::take(&mut self.plan.events);
-        events.iter().for_each(|event| self.record.add(event));
+        for event in &events {
+            self.record.add(event);
+            if let Event::Opened(opening) = event {
+                self.opening = Some((**opening).clone());
+            }
+            let opening = self
+                .opening
+                .clone()
+                .filter(|own| own.drives && chronicle::is_news(event));
+            self.unrecorded
+                .extend(opening.map(|opening| (opening, event.clone())));
+        }
         events
+    }
+
+    pub(super) fn keep_record(&mut self, consul: &mut Consul) {
+        if consul.is_down || self.sabotage == Sabotage::KeepsNoRecord {
+            return;
+        }
+        let (now, author) = (SystemTime::UNIX_EPOCH.into(), Author::default());
+        for (opening, event) in self.unrecorded.drain(..) {
+            let deployment = &opening.deployment;
+            let holder = consul.seats.get(&deployment.job_version).copied();
+            let blank = || Release::new(&self.command.order.job, deployment, now);
+            let release = consul
+                .releases
+                .entry(deployment.create_index)
+                .or_insert_with(blank);
+            if !release.is_over() && (holder.is_none() || holder == self.seat) {
+                chronicle::introduce(release, &opening, &author);
+                chronicle::add(release, &event, now, &author);
+            }
+        }
     }
 
     /// Reads `source` if the plan wants it, and else drops it.
@@ -72,12 +112,7 @@ impl Process {
             Source::Entries => self.facts.entries = self.unless(consul, || entries(cluster)),
             Source::Agents => self.facts.agents = self.unless(consul, || agents(cluster)),
             Source::Routing => self.facts.routing = self.unless(consul, || self.routing(cluster)),
-            Source::Charge => {
-                self.facts.charge = Read::Failed(Fault {
-                    transient: false,
-                    ..self.outage()
-                })
-            }
+            Source::Charge => self.facts.charge = self.unless(consul, || self.charge(cluster)),
         }
     }
 
@@ -89,7 +124,13 @@ impl Process {
             .consul
             .canaries()
             .any(|(_, own)| *own == trial.deployment);
-        let worst = if cluster.nomad.image(trial.job.version) == Image::Harmful {
+        let image = cluster.nomad.image(trial.job.version);
+        let worst = if trial.earlier.is_some() {
+            match image {
+                Image::Late => Finding::Fail("new instances fail".into()),
+                _ => Finding::Pass,
+            }
+        } else if image == Image::Harmful {
             self.must_cut
                 .get_or_insert((trial.deployment.clone(), cluster.now));
             Finding::Fail("canaries fail".into())
@@ -113,9 +154,11 @@ impl Process {
             Action::Store { .. } if self.sabotage == Sabotage::StoreNeedsNomad => {
                 cluster.consul.is_down || cluster.nomad.is_down
             }
-            Action::Store { .. } | Action::EndLease | Action::NotePause(_) | Action::Claim(_) => {
-                cluster.consul.is_down
-            }
+            Action::Store { .. }
+            | Action::EndLease
+            | Action::NotePause(_)
+            | Action::Claim(_)
+            | Action::TakeSeat(_) => cluster.consul.is_down,
             Action::Reread | Action::Locate(_) | Action::Examine(..) => false,
             _ => cluster.nomad.is_down,
         };
@@ -138,7 +181,17 @@ impl Process {
         let Cluster {
             nomad, consul, now, ..
         } = cluster;
-        let image = self.command.image;
+        let image = match action {
+            Action::Forecast(Draft {
+                back_to: Some(version),
+                ..
+            })
+            | Action::Submit(Draft {
+                back_to: Some(version),
+                ..
+            }) => nomad.image(*version),
+            _ => self.command.image,
+        };
         let extra = |draft: &Draft| draft.surge.get("app").copied();
 
         match action {
@@ -152,7 +205,24 @@ impl Process {
                 shortfalls: Vec::new(),
             })),
             Action::Submit(draft) => {
-                submit(cluster, draft.live.as_ref().unwrap(), image, extra(draft))
+                match submit(
+                    cluster,
+                    draft.live.as_ref().unwrap(),
+                    image,
+                    extra(draft).or(draft.canaries.get("app").map(|_| 0)),
+                ) {
+                    Reply::Submitted(_) if !draft.canaries.is_empty() => {
+                        Reply::Submitted(cluster.nomad.widen())
+                    }
+                    reply => reply,
+                }
+            }
+            Action::TakeSeat(version) => {
+                let session = *self.seat.insert(consul.open_session(self.seat, *now));
+                match *consul.seats.entry(*version).or_insert(session) == session {
+                    true => Reply::Done,
+                    false => Reply::Overtaken,
+                }
             }
             Action::Restore { version, live } => {
                 let image = nomad.image(*version);
@@ -171,14 +241,10 @@ impl Process {
                     return Reply::Overtaken;
                 }
                 if split.leased {
-                    let alive = self.session.filter(|own| consul.sessions.contains_key(own));
-                    let session = *self.session.insert(alive.unwrap_or(consul.revision));
-                    if consul.holder.is_some() && consul.holder != alive {
-                        self.session = alive;
+                    let session = *self.session.insert(consul.open_session(self.session, *now));
+                    if *consul.holder.get_or_insert(session) != session {
                         return Reply::Overtaken;
                     }
-                    consul.sessions.insert(session, *now + 15 * SECOND);
-                    consul.holder = Some(session);
                 }
                 consul.write(split.clone());
                 Reply::Done
@@ -250,6 +316,22 @@ impl Process {
             _ => {}
         }
         snapshot
+    }
+
+    fn charge(&self, Cluster { consul, .. }: &Cluster) -> Charge {
+        let seats =
+            consul
+                .seats
+                .iter()
+                .map(|(&version, &holder)| match Some(holder) == self.seat {
+                    true => (version, Seated::ThisRun),
+                    false => (version, Seated::AnotherRun("another".into())),
+                });
+        Charge {
+            seats: seats.collect(),
+            releases: consul.releases.values().rev().cloned().collect(),
+            has_controller: false,
+        }
     }
 
     fn routing(&self, cluster: &Cluster) -> Routing {

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::time::Instant;
 
 use super::cluster::{COUNT, Cluster, Image, SECOND, share_of};
-use super::process::Process;
+use super::process::{Command, Process};
 use crate::model::{Deployment, DeploymentStatus, Ending, Share, Steer};
-use crate::plan::rollout::{Action, Event, Goal, Outcome};
+use crate::plan::rollout::{Action, Draft, Event, Goal, Outcome};
 
 pub(super) type Kept = Result<(), String>;
 
@@ -78,6 +78,18 @@ impl Promises {
         let nomad = &cluster.nomad;
         let (deployment, steer) = match action {
             _ if nomad.is_down => return Ok(()),
+            Action::Submit(Draft {
+                back_to: Some(version),
+                ..
+            }) => {
+                let is_asked = matches!(process.command.order.goal, Goal::Rollback(_));
+                let is_back =
+                    process.record.is_undoing || nomad.image(*version) == process.command.image;
+                return promise(
+                    is_asked || !is_back,
+                    "rollback: a run went back twice, or to what it had rejected",
+                );
+            }
             Action::Submit(draft) => {
                 let is_busy =
                     nomad.is_scheduling || nomad.present().is_some_and(Deployment::is_active);
@@ -189,7 +201,8 @@ impl Promises {
     }
 
     /// Once the last run has ended.
-    pub(super) fn at_the_end(&self, cluster: &Cluster, image: Image) -> Kept {
+    pub(super) fn at_the_end(&self, cluster: &Cluster, command: &Command) -> Kept {
+        let (image, order) = (command.image, &command.order);
         let (live, present) = cluster.nomad.live();
         if !self.is_undisturbed {
             return Ok(());
@@ -197,6 +210,20 @@ impl Promises {
         promise(
             live.groups[0].count == COUNT,
             "surge: the count stayed raised",
+        )?;
+        let mut running = cluster
+            .nomad
+            .placements
+            .iter()
+            .filter(|placed| placed.is_live());
+        let is_gone = running.all(|placed| cluster.nomad.image(placed.version) != image);
+        promise(
+            image != Image::Late || order.schedule.is_none() || (is_gone && *present != image),
+            "bake: a version that did harm after its promotion stayed",
+        )?;
+        promise(
+            image == Image::Good || !order.unattended || *present == Image::Old,
+            "revert: a rejected version stayed the job's current one",
         )?;
         promise(
             image != Image::Good || (*present == image && live.stable),

@@ -29,20 +29,22 @@ struct Scenario {
     surge: bool,
     auto_promote: bool,
     auto_revert: bool,
+    unattended: bool,
 }
 
 impl Scenario {
-    const COUNT: u64 = 48;
+    const COUNT: u64 = 64;
 
     fn nth(number: u64) -> Self {
         let bit = |place: u64| number >> place & 1 == 1;
         Self {
-            image: [Image::Good, Image::Harmful, Image::Crashing]
+            image: [Image::Good, Image::Harmful, Image::Crashing, Image::Late]
                 [(number % Self::COUNT / 16) as usize],
             steps: bit(0),
             surge: bit(1),
             auto_promote: bit(2) && !bit(0),
             auto_revert: bit(3),
+            unattended: bit(2) && bit(0),
         }
     }
 
@@ -53,14 +55,14 @@ impl Scenario {
             supersede: false,
             surge: self.surge.then_some(1),
         }));
-        command.image = self.image;
+        (command.image, command.order.unattended) = (self.image, self.unattended);
         command.order.schedule = self.steps.then(|| Schedule {
             steps: Vec::from(["10", "50"].map(|share| Step {
                 share: share.parse().unwrap(),
                 time: 3 * SECOND,
             })),
             hold: None,
-            bake: None,
+            bake: Some(3 * SECOND),
             trusts_reverts: false,
             probes_first: false,
             health_only: false,
@@ -155,7 +157,13 @@ impl Simulation {
         self.settle()?;
         self.start(self.scenario.deploy());
         self.settle()?;
-        self.promises.at_the_end(&self.cluster, self.scenario.image)
+        // As the last run has advised, or as a controller would.
+        if self.cluster.nomad.live().0.is_rollback() {
+            self.start(command(Goal::Rollback(None)));
+            self.settle()?;
+        }
+        self.promises
+            .at_the_end(&self.cluster, &self.scenario.deploy())
     }
 
     fn settle(&mut self) -> Kept {
@@ -279,6 +287,7 @@ impl Simulation {
             }
             6..=9 => cluster.agent_is_frozen ^= true,
             10 => self.start(command(Goal::Follow)),
+            24 => self.start(command(Goal::Rollback(None))),
             _ if cluster.nomad.is_down => return,
             11 => _ = cluster.nomad.steer(&id, Steer::Promote),
             12 => _ = cluster.nomad.steer(&id, Steer::Fail),
@@ -339,9 +348,15 @@ impl Simulation {
         }
         let (loses_reply, cluster) = (self.chance(self.loss), &mut self.cluster);
         let process = &mut self.processes[index];
-        let session = process.session.filter(|_| !cluster.consul.is_down);
-        if let Some(end) = session.and_then(|own| cluster.consul.sessions.get_mut(&own)) {
-            *end = cluster.now + 15 * SECOND;
+        for session in [process.session, process.seat].into_iter().flatten() {
+            let consul = &mut cluster.consul;
+            if let Some(end) = consul
+                .sessions
+                .get_mut(&session)
+                .filter(|_| !consul.is_down)
+            {
+                *end = cluster.now + 15 * SECOND;
+            }
         }
         if let Some(action) = process.plan.action.take() {
             self.promises.before_action(cluster, process, &action)?;
@@ -366,6 +381,7 @@ impl Simulation {
         }
         process.gather(cluster);
         let events = process.think(cluster.now);
+        process.keep_record(&mut cluster.consul);
         for event in &events {
             match event {
                 Event::Waiting(what) => self.narrate(|| format!("{index}: waits for {what}")),
@@ -376,7 +392,11 @@ impl Simulation {
                 .of_event(&self.cluster, &self.processes[index], event)?;
         }
         if let Some(Event::Ended(_)) = events.last() {
-            self.processes.remove(index);
+            let seat = self.processes.remove(index).seat;
+            let consul = &mut self.cluster.consul;
+            if let Some(seat) = seat.filter(|_| !consul.is_down) {
+                consul.end_session(seat);
+            }
         } else if !events.is_empty() {
             self.kill_in.iter_mut().for_each(|left| *left -= 1);
         }
@@ -452,4 +472,9 @@ fn it_catches_an_abort_that_drains_while_nomad_promotes() {
 #[test]
 fn it_catches_two_jobs_that_are_submitted_at_once() {
     assert_caught(Sabotage::HidesEvaluations, "one at a time");
+}
+
+#[test]
+fn it_catches_a_bake_that_dies_with_its_run() {
+    assert_caught(Sabotage::KeepsNoRecord, "bake");
 }

@@ -2,7 +2,6 @@
 
 mod mirror;
 mod out;
-mod presence;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -18,6 +17,7 @@ use crate::model::{Keeper, Registration, Share, StoredSplit};
 use crate::plan::routing::CatalogTags;
 use crate::plan::routing::traefik::{self, Dialect, Inputs, Memories};
 use crate::run::monitor::{self, Monitor};
+use crate::run::presence;
 use crate::run::retry::{Backend, Task};
 pub(crate) use mirror::{Latest, Mirror};
 pub(crate) use out::Out;
@@ -44,6 +44,7 @@ pub(crate) async fn keep(
         entry.clone(),
         monitor.outages.clone(),
         written.subscribe(),
+        "commands will need --traefik-api",
     ));
     let mut state = State {
         consul,
@@ -69,9 +70,7 @@ pub(crate) async fn keep(
 /// The ID of the entry of the process that keeps `out` on this host.
 pub(crate) fn keeper_id(out: &Out) -> String {
     // A container gets a new host name when it is restarted, and its allocation stays the same.
-    let host = std::env::var("NOMAD_ALLOC_ID")
-        .or_else(|_| std::fs::read_to_string("/proc/sys/kernel/hostname"))
-        .unwrap_or_default();
+    let host = std::env::var("NOMAD_ALLOC_ID").unwrap_or_else(|_| presence::host());
     Keeper::id(&[host.trim(), &out.path().to_string_lossy()])
 }
 

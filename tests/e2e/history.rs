@@ -79,7 +79,7 @@ fn a_release_reads_as_driven_abandoned_and_rejected_and_the_advice_for_each_work
         "aborted, and still the job's current version",
     );
     assert_eq!(stage.status()["release"]["result"], "aborted");
-    follow(&stage, "go back", &["--by", "ann"])
+    follow(&stage, "go back", &["--by", "ops"])
         .finish()
         .exits(0);
     stage.run(&["list"]).prints("no release is under way");
@@ -88,7 +88,7 @@ fn a_release_reads_as_driven_abandoned_and_rejected_and_the_advice_for_each_work
     let [back, aborted] = [0, 1].map(|age| &history["releases"][age]);
     assert_eq!(
         json!([back["result"], back["back_to"], back["by"]]),
-        json!(["complete", 0, "ann"])
+        json!(["complete", 0, "ops"])
     );
     assert_eq!(
         json!([

@@ -62,7 +62,7 @@ mod tests {
         ] {
             assert_eq!(discreet(text), left);
         }
-        let plain = "web: 4.0% of 50 failed at 10.0.0.1:80/health; why? ask ann@example.test";
+        let plain = "web: 4.0% of 50 failed at 10.0.0.1:80/health; why? ask ops@example.test";
         assert_eq!(discreet(plain), plain);
     }
 
@@ -70,7 +70,7 @@ mod tests {
     fn a_link_keeps_its_path_and_leads_only_to_the_web() {
         let run = link("https://u:secret@ci.test/runs/7?token=secret#secret");
         assert_eq!(run.unwrap().as_str(), "https://ci.test/runs/7");
-        for by in ["javascript:alert(1)", "ann", "https://u:1/secret@ci.test"] {
+        for by in ["javascript:alert(1)", "ops", "https://u:1/secret@ci.test"] {
             assert_eq!(link(by), None, "{by}");
         }
     }

@@ -19,12 +19,12 @@ fn cache(scenes: impl IntoIterator<Item = Scene>) -> Cache {
 
 #[test]
 fn neither_a_secret_nor_markup_gets_through_from_any_text() {
-    let text = "<script> https://ann:s3cret@host.test/s3cret?key=s3cret";
+    let text = "<script> https://user:s3cret@host.test/s3cret?key=s3cret";
     let mut scene = Scene::stepping("<script>&job=x");
     scene.dossier.driver = Some(text.into());
     let release = scene.release();
     release.close(Ending::Error, Some(text.into()), at(500));
-    release.by = Some("https://ann:s3cret@ci.test/runs/7?key=s3cret".into());
+    release.by = Some("https://user:s3cret@ci.test/runs/7?key=s3cret".into());
     (release.runner, release.steps[0].reason) = (Some(text.into()), Some(text.into()));
     release.warnings.push(text.into());
     let href = Address::of(&scene.job, None).href();

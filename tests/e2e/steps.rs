@@ -291,10 +291,14 @@ fn a_killed_rollout_falls_to_0_and_resumes_and_only_one_drives_at_a_time() {
     let first = stage.start(&args);
     first.await_line("holding at 100%");
     stage.route().await_only("v2");
-    stage
-        .run(&args)
-        .exits(1)
-        .prints("another rollout is driving");
+    let second = stage.start(&args);
+    second.await_line("which drives the release");
+    second.signal(Signal::SIGINT);
+    assert_eq!(
+        verdicts(&second.finish().exits(1).result("error"))[0],
+        "10 pass"
+    );
+    assert_eq!(stage.route().sample(4).count("v2"), 4);
     stage
         .run(&["split", "resumed", "50"])
         .exits(1)

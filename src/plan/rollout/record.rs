@@ -38,6 +38,8 @@ pub(crate) struct Record {
     pub(crate) promoted: bool,
     #[serde(skip)]
     pub(crate) backed_out: bool,
+    #[serde(skip)]
+    is_watching: bool,
     /// The run is rolling back by its own decision.
     #[serde(skip)]
     pub(crate) is_undoing: bool,
@@ -60,7 +62,12 @@ impl Record {
                 self.is_undoing = unasked;
                 self.revert = unasked.then(|| Revert::settled(version));
             }
+            // What it has watched is not its own doing.
+            Event::Opened(opening) if opening.drives && std::mem::take(&mut self.is_watching) => {
+                (self.steps, self.bake, self.warnings) = Default::default();
+            }
             Event::Watched(release) => {
+                self.is_watching = true;
                 (self.steps, self.bake) = (release.steps, release.bake);
                 (self.job_version, self.warnings) = (Some(release.job_version), release.warnings);
                 self.deployment_id = Some(release.deployment_id);

@@ -10,7 +10,7 @@ use harness::cluster::Cluster;
 use harness::job::Job;
 use harness::programs::built;
 use harness::sandbox::{Process, Signal, descendants, sockets};
-use harness::wait_until;
+use harness::{http, wait_until};
 
 fn is_gone(dir: &Path) -> bool {
     let mounts = fs::read_to_string("/proc/mounts").unwrap();
@@ -68,7 +68,9 @@ impl Demo {
             "web-canary v2 node",
             "passed: v2 takes",
             "web-stable v2 node",
+            "$ nomad job run -detach",
             "failed: rolled back at 0%",
+            "the job in Nomad is v2 again",
             "v3 0",
             "failed 0",
         ] {
@@ -93,6 +95,8 @@ impl Demo {
 fn the_demo_loses_no_request_stays_on_loopback_and_cleans_up_after_ctrl_c() {
     let demo = Demo::run(&[]);
     demo.after("The job's task runs as a process");
+    let page = http().get(demo.after("The controller's page is at "));
+    assert_eq!(page.send().unwrap().status(), 200);
     let addresses = bound_addresses(demo.dir());
     assert!(
         addresses.len() > 20

@@ -44,9 +44,10 @@ fn main() -> anyhow::Result<ExitCode> {
         return run_in_namespaces();
     };
     cluster.run_agent_job();
-    story::tell(&cluster)?;
+    let page = format!("127.0.0.1:{}", cluster.port());
+    story::tell(&cluster, &page)?;
     if args.keep {
-        keep(&cluster)?;
+        keep(&cluster, &page)?;
     }
     Ok(ExitCode::SUCCESS)
 }
@@ -67,7 +68,7 @@ fn run_in_namespaces() -> anyhow::Result<ExitCode> {
     })
 }
 
-fn keep(cluster: &Cluster) -> anyhow::Result<()> {
+fn keep(cluster: &Cluster, page: &str) -> anyhow::Result<()> {
     let (perch, nomad, dir) = (built("perch")?, NOMAD.locate()?, cluster.sandbox.dir());
     let [perch, nomad] = [&perch, &nomad].map(|binary| binary.parent().unwrap_or(Path::new(".")));
     step("The cluster stays up. To play with it:");
@@ -93,6 +94,7 @@ fn keep(cluster: &Cluster) -> anyhow::Result<()> {
         "  Traefik's dashboard is at {}/dashboard/",
         cluster.traefik.api
     );
+    println!("  The controller's page is at http://{page}/");
     println!("  Logs are in {}", dir.display());
     Runtime::new()?.block_on(async {
         let mut interrupt = signal(SignalKind::interrupt())?;

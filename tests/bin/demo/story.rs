@@ -7,13 +7,17 @@ use harness::balancers::Traefik;
 use harness::cluster::Cluster;
 use harness::docker::IMAGE;
 use harness::load::{Load, Route};
+use harness::programs::NOMAD;
 use harness::wait_for;
 use serde_json::json;
 
 /// In the sandbox, which is where the commands run.
 pub const JOB_FILE: &str = "web.nomad.hcl";
 
-pub fn tell(cluster: &Cluster) -> anyhow::Result<()> {
+const POLICY: [&str; 2] = [r#"perch_steps = "10,50""#, r#"perch_probe = "/""#];
+
+/// `page` is the address for the controller to listen on.
+pub fn tell(cluster: &Cluster, page: &str) -> anyhow::Result<()> {
     let (example, web) = (cluster.example(), Route::new(&cluster.traefik.web, "web"));
     let (added, original): (Vec<_>, Vec<_>) = example.lines().partition(|line| {
         let key = line.trim_start();
@@ -37,7 +41,7 @@ pub fn tell(cluster: &Cluster) -> anyhow::Result<()> {
     cluster.sandbox.write(JOB_FILE, &example);
     adopt(cluster)?;
     release(cluster, &web, &load)?;
-    release_a_bad_version(cluster)?;
+    release_a_bad_version(cluster, page)?;
 
     step("Requests through Traefik from start to end, none retried");
     let tally = load.finish();
@@ -98,11 +102,30 @@ fn release(cluster: &Cluster, web: &Route, load: &Load) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn release_a_bad_version(cluster: &Cluster) -> anyhow::Result<()> {
-    step("Releasing v3, which passes its health check and fails one request in five");
-    let job = format!("{JOB_FILE} --var version=v3 --var env={{FAIL_PERCENT=20}}");
-    let steps = "--steps 10,50 --step-time 10s --probe / --drain 1s";
-    perch(cluster, &format!("deploy {job} {steps}"), 1)
+fn release_a_bad_version(cluster: &Cluster, page: &str) -> anyhow::Result<()> {
+    step("Starting the controller, and giving the job a policy");
+    cluster.launch_controller("perch-controller", &["--listen", page, "--drain", "1s"]);
+    POLICY.iter().for_each(|line| println!("  + {line}"));
+    let policy = format!("meta {{\n        {}", POLICY.join("\n        "));
+    let job = cluster.example().replacen("meta {", &policy, 1);
+    cluster.sandbox.write(JOB_FILE, job);
+
+    step(
+        "Submitting v3 with Nomad alone. It passes its health check and fails one request in five",
+    );
+    let args = format!("job run -detach -var version=v3 -var env={{FAIL_PERCENT=20}} {JOB_FILE}");
+    println!("$ nomad {args}");
+    let mut nomad = cluster.against("server", NOMAD.locate()?);
+    nomad.env("NOMAD_VAR_image", IMAGE).args(args.split(' '));
+    let submitted = nomad.output()?;
+    let said = String::from_utf8_lossy(&submitted.stderr);
+    ensure!(submitted.status.success(), "nomad failed: {said}");
+    perch(cluster, "wait web", 1)?;
+
+    let task = || cluster.nomad.get("job/web")["TaskGroups"][0]["Tasks"][0].take();
+    wait_for("the revert", task, |task| task["Env"]["VERSION"] == "v2");
+    println!("  the job in Nomad is v2 again");
+    Ok(())
 }
 
 /// Shows and runs a command, which must exit with `code`.

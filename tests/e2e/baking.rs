@@ -29,6 +29,10 @@ fn await_record(stage: &Stage, version: u64, what: &str, accept: fn(&Value) -> b
     wait_for(what, read, accept)
 }
 
+fn is_baking(record: &Value) -> bool {
+    record["phase"]["name"] == "bake"
+}
+
 /// Turns one of the `count` instances bad, and waits until as many of `v1` serve in their place.
 fn turns_bad_and_is_rolled_back(stage: &Stage, version: u64, count: usize) {
     let follower = stage.start(&["wait", &stage.name, "--json", "--timeout", "3m"]);
@@ -79,7 +83,6 @@ fn a_version_that_turns_bad_after_its_promotion_is_rolled_back_by_whichever_cont
     let release = |stage: &Stage| stage.nomad.submit(&job(stage).version("v2").count(2));
     let versions = stages.each_ref().map(release);
     for (stage, version) in stages.iter().zip(versions) {
-        let is_baking = |record: &Value| record["phase"]["name"] == "bake";
         await_record(stage, version, "the bake", is_baking);
     }
     turns_bad_and_is_rolled_back(&stages[0], versions[0], 2);
@@ -128,4 +131,30 @@ fn a_good_version_is_complete_after_its_bake_and_each_role_is_probed_by_its_own_
     assert_eq!(rows[0]["stable"]["requests"], old_requests.sum::<u64>());
     let errors = rows[0]["canary"]["error_percent"].as_f64();
     assert!(errors.is_some_and(|percent| percent < 100.0), "{json:#}");
+}
+
+#[test]
+fn traefiks_metrics_alone_roll_back_a_bake() {
+    let stage = Stage::shared("overbaked");
+    let prometheus = stage.launch_prometheus().unwrap();
+    let old = stage.job().shutdown_delay(1).env("LATENCY_MS", "60");
+    stage.nomad.deploy(&old);
+    stage.route().await_only("v1");
+    let _load = stage.route().load();
+
+    let new = stage.file(&old.version("v2").env("LATENCY_MS", "0"));
+    let args = "--json --timeout 3m --steps 50 --step-time 1s --hold 2m --min-requests 40 \
+                --bake 10m --drain 1s";
+    let mut args = Vec::from_iter(["deploy", &new].into_iter().chain(args.split(' ')));
+    args.extend(["--prometheus", &prometheus]);
+    args.extend(["--traefik-api", &stage.traefik.api]);
+    let release = stage.start(&args);
+    await_record(&stage, 1, "the bake", is_baking);
+    stage.await_exactly(1, 0).0[0].control("fail");
+    release
+        .finish()
+        .exits(1)
+        .prints("Traefik's metrics of overbaked: against the old version in the steps: new")
+        .result("failed");
+    stage.route().await_only("v1");
 }

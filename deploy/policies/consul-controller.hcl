@@ -1,4 +1,4 @@
-# For `perch controller`. Repeat the two key prefixes for each namespace that it serves.
+# For `perch controller`. Repeat the two writable key prefixes for each namespace that it serves.
 
 service_prefix "" {
   policy = "read"
@@ -11,6 +11,11 @@ service "perch-controller" {
 
 node_prefix "" {
   policy = "read"
+}
+
+# For the page.
+key_prefix "perch/v1/share/" {
+  policy = "list"
 }
 
 key_prefix "perch/v1/share/default/" {

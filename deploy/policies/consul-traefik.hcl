@@ -13,6 +13,7 @@ node_prefix "" {
   policy = "read"
 }
 
+# "list" includes "read", which is enough only without enable_key_list_policy.
 key_prefix "perch/v1/share/" {
-  policy = "read"
+  policy = "list"
 }

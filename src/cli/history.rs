@@ -95,7 +95,7 @@ fn describe(job: &JobRef, history: &History) -> String {
     );
     if history.releases.is_empty() {
         text += "  no release has a record; perch records those that it runs, and those that a \
-                 controller sees, and reading them takes key:read on perch/v1/release/\n";
+                 controller sees, and reading them takes key:list on perch/v1/release/\n";
     }
     text.extend(history.releases.iter().map(describe_release));
     text

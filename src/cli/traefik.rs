@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use super::connection::ConsulArgs;
 use super::daemon::DaemonArgs;
 use super::output::Report;
-use crate::plan::routing::traefik::{self, Dialect, Traefik, Version};
+use crate::plan::routing::traefik::{self, Dialect, Provider, Traefik, Version};
 use crate::run::{self, traefik::Out};
 
 /// Keep the file from which Traefik splits traffic between promoted instances and canaries
@@ -25,6 +25,11 @@ pub(super) struct Args {
     #[arg(long, value_name = "PREFIX", default_value = traefik::PREFIX)]
     traefik_prefix: String,
 
+    /// What that Traefik calls its Consul catalog provider: consulcatalog-NAMESPACE if that has
+    /// `namespaces`
+    #[arg(long, value_name = "NAME", default_value_t)]
+    traefik_provider: Provider,
+
     #[command(flatten)]
     daemon: DaemonArgs,
     #[command(flatten)]
@@ -40,7 +45,7 @@ impl Args {
             keeper: run::traefik::keeper_id(&out),
         };
         let work = async |monitor, stop| {
-            run::traefik::keep(consul, dialect, out, monitor, stop).await;
+            run::traefik::keep(consul, dialect, self.traefik_provider, out, monitor, stop).await;
             Ok(())
         };
         self.daemon.run(work).await

@@ -13,6 +13,7 @@ const PROMETHEUS: System = System {
     token_header: "",
     index_header: "",
     address_variable: "--prometheus",
+    connections: 0,
 };
 
 #[derive(Clone)]

@@ -13,6 +13,7 @@ const TRAEFIK: System = System {
     token_header: "",
     index_header: "",
     address_variable: "--traefik-api or PERCH_TRAEFIK_API",
+    connections: 0,
 };
 
 #[derive(Clone)]

@@ -20,6 +20,7 @@ mod installing;
 mod intrusions;
 mod job_files;
 mod lifecycle;
+mod other_clusters;
 mod overlay;
 mod page;
 mod policy;

@@ -18,13 +18,15 @@ pub enum Fault {
     StaleRegistry,
     /// Consul denies the registration of promoted instances under this name.
     RefuseEntries(&'static str),
+    /// Consul answers for any namespace, as only its Enterprise edition would.
+    AnyNamespace,
 }
 
 impl Fault {
     fn lets_through(self) -> bool {
         matches!(
             self,
-            Self::None | Self::StaleRegistry | Self::RefuseEntries(_)
+            Self::None | Self::StaleRegistry | Self::RefuseEntries(_) | Self::AnyNamespace
         )
     }
 }
@@ -92,9 +94,11 @@ async fn serve(
             }
             Ok(())
         }
-        Fault::Hang | Fault::None | Fault::StaleRegistry | Fault::RefuseEntries(_) => {
-            std::future::pending().await
-        }
+        Fault::Hang
+        | Fault::None
+        | Fault::StaleRegistry
+        | Fault::RefuseEntries(_)
+        | Fault::AnyNamespace => std::future::pending().await,
     }
 }
 
@@ -128,6 +132,10 @@ async fn relay(
                     client.write_all(EMPTY).await?;
                 }
                 _ if is_refused(&request) => client.write_all(DENIED).await?,
+                _ if *faults.borrow() == Fault::AnyNamespace => {
+                    let request = String::from_utf8_lossy(&request).replacen("ns=", "xx=", 1);
+                    server.write_all(request.as_bytes()).await?;
+                }
                 _ => server.write_all(&request).await?,
             },
             read = server.read_buf(&mut reply) => match read? {

@@ -82,6 +82,7 @@ pub(crate) fn secure_consul(config: &mut Value, member: &Member, sandbox: &Sandb
     let path = |name: &str| json!(sandbox.dir().join(name));
     let tokens = json!({ "master": ROOT_TOKEN, "agent": ROOT_TOKEN });
     config["acl"] = json!({ "enabled": true, "default_policy": "deny", "tokens": tokens });
+    config["acl"]["enable_key_list_policy"] = json!(true);
     (config["ca_file"], config["cert_file"], config["key_file"]) =
         (path("cas/ca.pem"), path("consul.pem"), path("consul.key"));
     (

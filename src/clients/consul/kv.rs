@@ -39,7 +39,8 @@ impl Consul {
         key: &str,
         index: Index,
     ) -> Result<(Option<Pair>, Index), Error> {
-        let (mut pairs, index) = list(self.http.get(&["kv", key]).after(index), key).await?;
+        let (mut pairs, index) =
+            list(self.http.get(&["kv", key]).after(index), "read", key).await?;
         Ok((pairs.pop(), index))
     }
 
@@ -50,12 +51,12 @@ impl Consul {
         index: Index,
     ) -> Result<(Vec<Pair>, Index), Error> {
         let request = self.http.get(&["kv", prefix]).query("recurse", true);
-        list(request.after(index), prefix).await
+        list(request.after(index), "list", prefix).await
     }
 
     pub(super) async fn keys_under(&self, prefix: &str) -> Result<Vec<String>, Error> {
         let request = self.http.get(&["kv", prefix]).query("keys", true);
-        Ok(list(request, prefix).await?.0)
+        Ok(list(request, "list", prefix).await?.0)
     }
 
     /// Returns false, having written nothing, if the key has changed since `read`.
@@ -76,13 +77,15 @@ impl Consul {
     }
 }
 
+/// `verb` is the right that it takes. With `enable_key_list_policy`, `read` does not cover a listing.
 async fn list<T: DeserializeOwned>(
     request: Request<'_>,
+    verb: &str,
     key: &str,
 ) -> Result<(Vec<T>, Index), Error> {
     // Policies grant the whole of `perch/v1/<kind>/`, or one namespace in it.
     let prefix = String::from_iter(key.split_inclusive('/').take(3));
-    let right = format!("key:read on the prefix {prefix:?}");
+    let right = format!("key:{verb} on the prefix {prefix:?}");
     let reply = request
         .needs(&right)
         .send_allowing(StatusCode::NOT_FOUND)

@@ -26,6 +26,7 @@ const CONSUL: System = System {
     token_header: "X-Consul-Token",
     index_header: "X-Consul-Index",
     address_variable: "CONSUL_HTTP_ADDR",
+    connections: 200,
 };
 
 /// From Consul 1.11, and only for a request that has a token.

@@ -135,6 +135,7 @@ mod tests {
         token_header: "",
         index_header: "",
         address_variable: "ADDRESS",
+        connections: 0,
     };
 
     #[test]

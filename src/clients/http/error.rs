@@ -88,16 +88,54 @@ impl fmt::Display for Error {
             what,
         } = &self.context;
         write!(f, "{what} on {} at {address}: {}", system.name, self.cause)?;
+        let limit = format!(
+            "more connections than its http_max_conns_per_client ({} by default); raise that, or ask \
+             another of its agents",
+            system.connections
+        );
         match &self.cause {
+            // Older Consuls hang up without a word.
+            Cause::Unreachable(cause) if system.connections > 0 && is_hang_up(cause) => write!(
+                f,
+                "; check that it runs, and {}. It also hangs up on an address that has {limit}",
+                system.address_variable
+            ),
             Cause::Unreachable(_) => {
                 write!(f, "; check that it runs, and {}", system.address_variable)
             }
+            Cause::Refused {
+                status: StatusCode::TOO_MANY_REQUESTS,
+                message,
+                ..
+            } if message.contains("concurrent connections") => {
+                write!(f, "; this address has {limit}")
+            }
+            Cause::Refused { message, .. } if is_unknown_token(message) => write!(
+                f,
+                "; {} does not know the token, so it is mistyped, has expired or has been revoked",
+                system.name
+            ),
             Cause::Refused {
                 needs: Some(right), ..
             } => write!(f, "; the token needs {right}"),
             _ => Ok(()),
         }
     }
+}
+
+fn is_hang_up(cause: &str) -> bool {
+    let words = [
+        "reset by peer",
+        "closed before",
+        "Broken pipe",
+        "handshake eof",
+    ];
+    words.iter().any(|words| cause.contains(words))
+}
+
+fn is_unknown_token(message: &str) -> bool {
+    let words = ["ACL not found", "ACL token not found", "ACL token expired"];
+    words.iter().any(|words| message.contains(words))
 }
 
 impl fmt::Debug for Error {

@@ -46,6 +46,8 @@ pub(crate) struct System {
     pub(crate) index_header: &'static str,
     /// The variable that holds the address, for error messages.
     pub(crate) address_variable: &'static str,
+    /// How many it takes from one address by default; 0 if it has no limit.
+    pub(crate) connections: u32,
 }
 
 #[derive(Clone)]

@@ -32,6 +32,7 @@ const NOMAD: System = System {
     token_header: "X-Nomad-Token",
     index_header: "X-Nomad-Index",
     address_variable: "NOMAD_ADDR",
+    connections: 100,
 };
 
 const NODE_READ: &str = "node { policy = \"read\" }";

@@ -13,6 +13,8 @@ pub(crate) struct Keeper {
     pub(crate) node: String,
     pub(crate) prefix: String,
     pub(crate) traefik_version: String,
+    /// What its Traefik calls the catalog's provider, if that is not the usual.
+    pub(crate) provider: Option<String>,
     /// Why the file may be out of date, if it may.
     pub(crate) trouble: Option<String>,
 }
@@ -33,11 +35,18 @@ impl Keeper {
             ("perch-traefik-prefix", &self.prefix),
             ("perch-traefik-version", &self.traefik_version),
         ];
+        let provider = self
+            .provider
+            .as_deref()
+            .map(|name| ("perch-traefik-provider", name));
+        let meta = meta.into_iter().chain(provider);
         Registration {
             id: self.id.clone(),
             name: Self::NAME.into(),
             tags,
-            meta: meta.map(|(key, value)| (key.into(), value.into())).into(),
+            meta: meta
+                .map(|(key, value)| (key.into(), value.into()))
+                .collect(),
             checks: vec![Check::new("the file is up to date", Probe::Ttl, TTL)],
             ..Registration::default()
         }
@@ -54,6 +63,7 @@ impl Keeper {
             node: instance.node.clone(),
             prefix: instance.meta.get("perch-traefik-prefix")?.clone(),
             traefik_version: instance.meta.get("perch-traefik-version")?.clone(),
+            provider: instance.meta.get("perch-traefik-provider").cloned(),
             trouble: instance.failure().map(str::to_owned),
         })
     }

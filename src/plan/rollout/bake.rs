@@ -73,6 +73,7 @@ impl Bake {
             deployment: self.deployment.clone(),
             share: Share::ALL,
             services,
+            has_traffic: true,
             time: self.time,
             earlier: Some(self.earlier.clone()),
         }

@@ -193,8 +193,8 @@ impl fmt::Display for Caveat {
                  but passes its checks is promoted; add --probe, --prometheus or --analysis",
             ),
             Self::NoRoutedCanary => f.write_str(
-                "no canary has a service that is routed by share, so the steps move no traffic \
-                 and compare no requests",
+                "no canary has a service that is routed by share, so the steps move no traffic; \
+                 only health, probes and an analysis can judge them",
             ),
             Self::Overload {
                 group,

@@ -27,8 +27,9 @@ pub(crate) struct Trial {
     pub(crate) job: Job,
     pub(crate) deployment: String,
     pub(crate) share: Share,
-    /// The stable names whose canaries are routed by share.
+    /// The stable names whose canaries are routed by share, or all that have canaries if none is.
     pub(crate) services: Vec<String>,
+    pub(crate) has_traffic: bool,
     /// The least that it lasts.
     pub(crate) time: Duration,
     /// For a bake: every row of every step that has passed, each with its step's share.

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use super::turn::{Flow, Turn, act, refuse};
-use super::{Action, Caveat, Event};
-use crate::model::{Group, Job, JobKind, Share, Step};
+use super::{Action, Caveat, Event, ServiceRoutes, require_routing};
+use crate::model::{Group, Job, JobKind, JobRef, Share, Step};
 use crate::plan::rollout::evidence::Timing;
 
 /// A canary may take this many times an instance's usual load without a warning.
@@ -21,6 +21,8 @@ pub(crate) struct Schedule {
     pub(crate) trusts_reverts: bool,
     /// Probes judge the canaries once before they get any traffic.
     pub(crate) probes_first: bool,
+    /// Probes or an analysis can judge canaries that get no traffic.
+    pub(crate) needs_no_traffic: bool,
     /// No evidence looks at requests.
     pub(crate) health_only: bool,
 }
@@ -45,6 +47,23 @@ impl Schedule {
                 hold: time + hold,
             },
             _ => Timing { step: time, hold },
+        }
+    }
+
+    /// Fails, saying why, unless its steps can judge the canaries of `services`.
+    pub(super) fn require_subject(
+        &self,
+        job: &JobRef,
+        services: &[ServiceRoutes],
+    ) -> Result<(), String> {
+        let has_no_route =
+            !services.is_empty() && services.iter().all(|own| own.reading.routes.is_empty());
+        match require_routing(job, services) {
+            Err(_) if has_no_route && self.needs_no_traffic => Ok(()),
+            Err(why) if has_no_route => Err(format!(
+                "{why}. To judge it without traffic, add probes or an analysis"
+            )),
+            routed => routed,
         }
     }
 

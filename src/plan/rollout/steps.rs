@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use super::turn::{Flow, Turn, end, refuse, wait, wait_quietly};
 use super::{
     BackingOut, Caveat, Event, Findings, Following, Holder, Keys, Memory, Outcome, Read, Schedule,
-    Source, Stage, Trial, require_routing,
+    Source, Stage, Trial,
 };
 use crate::model::{
     Deployment, DeploymentStatus, Ending, Job, Share, Split, Step, StepResult, StoredSplit, Verdict,
@@ -21,8 +21,9 @@ pub(super) struct Stepping {
     pub(super) job: Job,
     deployment: Deployment,
     schedule: Schedule,
-    /// The stable names whose canaries are routed by share, once that has been seen.
+    /// The stable names whose canaries are judged, once that has been seen.
     services: Option<Vec<String>>,
+    has_traffic: bool,
     /// The highest step that has passed, in this run or another. The probes' is 0%.
     passed: Option<Share>,
     attempt: Option<Attempt>,
@@ -47,6 +48,7 @@ impl Stepping {
             deployment: deployment.clone(),
             schedule: schedule.clone(),
             services: None,
+            has_traffic: true,
             passed: None,
             attempt: None,
             queued: None,
@@ -98,6 +100,7 @@ impl Stepping {
             share: attempt.step.share,
             services: self.services.clone().unwrap_or_default(),
             time: self.schedule.timing(attempt.step.share).step,
+            has_traffic: self.has_traffic,
             earlier: None,
         })
     }
@@ -165,15 +168,23 @@ impl Stepping {
                 return wait(format!("Traefik ({})", fault.message), None);
             }
             Some(fault) => return refuse(&fault.message),
-            None => require_routing(&turn.order.job, &routing.services).or_else(refuse)?,
+            None => self
+                .schedule
+                .require_subject(&turn.order.job, &routing.services)
+                .or_else(refuse)?,
         }
-        let routed = routing.services.iter();
-        let routed = routed.filter(|own| own.starting_share.is_some() && !own.routed_by.is_empty());
-        let services: Vec<_> = routed.map(|service| service.name.clone()).collect();
-        if services.is_empty() {
-            turn.tell(Event::Caveat(Caveat::NoRoutedCanary));
+        let mut services = Vec::from_iter(
+            routing
+                .services
+                .iter()
+                .filter(|own| own.starting_share.is_some()),
+        );
+        self.has_traffic = services.iter().any(|own| !own.routed_by.is_empty());
+        match self.has_traffic {
+            true => services.retain(|own| !own.routed_by.is_empty()),
+            false => turn.tell(Event::Caveat(Caveat::NoRoutedCanary)),
         }
-        self.services = Some(services);
+        self.services = Some(services.iter().map(|own| own.name.clone()).collect());
         Ok(())
     }
 

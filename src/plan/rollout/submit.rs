@@ -5,8 +5,7 @@ use std::time::Duration;
 
 use super::turn::{Flow, Turn, act, end, refuse, wait, wait_quietly};
 use super::{
-    Action, Draft, Event, FIRST_CONTACT, Outcome, Seating, Stage, Submission, require_routing,
-    schedule, seat,
+    Action, Draft, Event, FIRST_CONTACT, Outcome, Seating, Stage, Submission, schedule, seat,
 };
 use crate::model::{DeploymentStatus, Ending, Forecast, Group, Job, JobKind, short};
 
@@ -170,7 +169,7 @@ fn check_steps(
     }
     // Intruding canaries of an earlier version go with it, and the check has read the new one.
     let is_routed = routing.services.iter().any(|own| !own.routed_by.is_empty());
-    match require_routing(&turn.order.job, &routing.services) {
+    match schedule.require_subject(&turn.order.job, &routing.services) {
         Err(why) if !is_routed => refuse(format!("nothing was submitted, because {why}")),
         _ => Ok(()),
     }

@@ -11,7 +11,8 @@ use crate::clients::http::{Error, Index};
 use crate::clients::traefik::TraefikApi;
 use crate::model::{Instance, JobRef, Placement, Prefixes, Role, Share, Split, StoredSplit};
 use crate::plan::rollout::{Fault, Holder, Keys, Routing, ServiceRoutes};
-use crate::plan::routing::{Catalog, Pool, Routers, Witness};
+use crate::plan::routing::traefik::Provider;
+use crate::plan::routing::{Catalog, MetricNames, Pool, Routers, Witness};
 
 /// For Traefik's API. The catalog tells something without it.
 const PATIENCE: Duration = Duration::from_secs(3);
@@ -47,6 +48,12 @@ impl Observation {
             }
         };
         Pool::all(&self.catalog).into_iter().map(service).collect()
+    }
+
+    /// `None` if no load balancer counts the pool's requests by role.
+    pub(super) fn meters(&self, pool: &Pool) -> Option<MetricNames> {
+        let names = self.routers.metric_names(pool)?;
+        Some(Provider::of(&self.witness.keepers).to_metrics(names))
     }
 
     /// The names whose canaries get requests under `stored`, or may for all that can be told.
@@ -178,15 +185,18 @@ impl Traffic {
 
     pub(crate) async fn ask_traefik(&self, observation: &mut Observation) -> Result<(), Error> {
         let pools = Pool::all(&observation.catalog);
+        let provider = Provider::of(&observation.witness.keepers);
         let ask = |api| {
             let lookups = pools
                 .iter()
                 .flat_map(|pool| observation.routers.lookups(pool));
-            TraefikApi::look_up(api, lookups.collect())
+            TraefikApi::look_up(api, lookups.map(|object| provider.to_api(object)).collect())
         };
         let answers = try_join_all(self.traefiks.iter().map(ask)).await?;
         let addresses = self.traefiks.iter().map(|api| api.address.clone());
-        observation.witness.traefik = addresses.zip(answers).collect();
+        observation.witness.traefik = addresses
+            .zip(answers.into_iter().map(|seen| provider.of_api(seen)))
+            .collect();
         Ok(())
     }
 

@@ -15,7 +15,7 @@ use tracing::{info, warn};
 use crate::clients::consul::{Consul, Survey};
 use crate::model::{Keeper, Registration, Share, StoredSplit};
 use crate::plan::routing::CatalogTags;
-use crate::plan::routing::traefik::{self, Dialect, Inputs, Memories};
+use crate::plan::routing::traefik::{self, Dialect, Inputs, Memories, Provider};
 use crate::run::monitor::{self, Monitor};
 use crate::run::presence;
 use crate::run::retry::{Backend, Task};
@@ -32,12 +32,13 @@ const BLIND: &str = "Consul shows no perch entry at all, so the file stays as it
 pub(crate) async fn keep(
     consul: Consul,
     dialect: Dialect,
+    provider: Provider,
     out: Out,
     monitor: Monitor,
     stop: impl Future<Output = ()>,
 ) {
     info!(version = env!("CARGO_PKG_VERSION"), file = %out.path().display(), "starting");
-    let entry = registration(&dialect);
+    let entry = registration(&dialect, &provider);
     let written = watch::Sender::new(false);
     let presence = Task::spawn(presence::keep(
         consul.clone(),
@@ -49,6 +50,7 @@ pub(crate) async fn keep(
     let mut state = State {
         consul,
         dialect,
+        provider,
         out,
         monitor,
         written,
@@ -74,11 +76,12 @@ pub(crate) fn keeper_id(out: &Out) -> String {
     Keeper::id(&[host.trim(), &out.path().to_string_lossy()])
 }
 
-fn registration(dialect: &Dialect) -> Registration {
+fn registration(dialect: &Dialect, provider: &Provider) -> Registration {
     let keeper = Keeper {
         id: dialect.keeper.clone(),
         prefix: dialect.traefik.prefix().to_owned(),
         traefik_version: dialect.version.to_string(),
+        provider: (*provider != Provider::default()).then(|| provider.to_string()),
         ..Keeper::default()
     };
     keeper.registration(dialect.traefik.keeper_tags(&keeper.id))
@@ -87,6 +90,7 @@ fn registration(dialect: &Dialect) -> Registration {
 struct State {
     consul: Consul,
     dialect: Dialect,
+    provider: Provider,
     out: Out,
     monitor: Monitor,
     written: watch::Sender<bool>,
@@ -151,7 +155,7 @@ impl State {
         names: Arc<CatalogTags>,
         splits: &BTreeMap<String, StoredSplit>,
     ) -> anyhow::Result<()> {
-        let previous = self.out.read()?;
+        let previous = self.provider.of_file(self.out.read()?);
         anyhow::ensure!(
             survey.has_agents || !survey.names.is_empty() || previous.is_empty(),
             BLIND
@@ -170,7 +174,7 @@ impl State {
         };
         let rendered = traefik::render(inputs, &self.dialect);
         (self.memories, self.deadline) = (rendered.memories, rendered.deadline);
-        self.text = Some(rendered.document.to_string());
+        self.text = Some(self.provider.to_file(rendered.document).to_string());
         self.write()?;
         for (service, cause) in rendered.warnings.difference(&self.warnings) {
             warn!(service, cause, "bad service");

@@ -6,14 +6,15 @@ use super::{in_steps, verdicts};
 use crate::stage::Stage;
 
 #[test]
-fn an_unrouted_service_and_a_wrong_prometheus_are_found_before_submitting() {
+fn an_unrouted_service_needs_probes_and_a_wrong_prometheus_is_found_before_submitting() {
     let stage = Stage::shared("unrouted");
     let job = stage.job().service(|service| service["Tags"] = json!([]));
     stage.nomad.deploy(&job);
     stage.await_exactly(1, 0);
     in_steps(&stage, &job.version("v2"), "10", &[])
         .exits(1)
-        .warns("nothing routes unrouted by share");
+        .warns("nothing routes unrouted by share")
+        .warns("add probes or an analysis");
     // Something answers there, but no Prometheus.
     in_steps(
         &stage,
@@ -24,6 +25,30 @@ fn an_unrouted_service_and_a_wrong_prometheus_are_found_before_submitting() {
     .exits(1)
     .warns("nothing was changed");
     assert_eq!(stage.nomad.get("job/unrouted")["Version"], 0);
+
+    let probes = [
+        "--probe",
+        "/",
+        "--min-requests",
+        "20",
+        "--step-time",
+        "1s",
+        "--hold",
+        "2m",
+    ];
+    let bad = in_steps(
+        &stage,
+        &job.version("v2").env("FAIL_PERCENT", "100"),
+        "10",
+        &probes,
+    );
+    assert_eq!(verdicts(&bad.exits(1).result("failed")), ["0 fail"]);
+    let good = in_steps(&stage, &job.version("v3"), "10", &probes);
+    let json = good
+        .exits(0)
+        .warns("the steps move no traffic")
+        .result("complete");
+    assert_eq!(json["steps"][1]["evidence"][0]["source"], "probe");
 }
 
 #[test]

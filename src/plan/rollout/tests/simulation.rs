@@ -65,6 +65,7 @@ impl Scenario {
             bake: Some(3 * SECOND),
             trusts_reverts: false,
             probes_first: false,
+            needs_no_traffic: false,
             health_only: false,
         });
         command

@@ -1,6 +1,7 @@
 //! Routers in a job that would lead nowhere, or past production's guards.
 
 use super::labels::{Kind, Labels, Object};
+use super::provider::USUAL;
 use super::running::{NO_KEEPER, outage};
 use super::{Traefik, TraefikService, in_file};
 use crate::model::{Instance, Role};
@@ -47,7 +48,7 @@ impl Traefik {
             .collect();
         let leads = format!("its {router} leads to {target}");
         let advice = "remove the router's `service` tag, which a share does not need";
-        let (name, provider) = target.split_once('@').unwrap_or((target, "consulcatalog"));
+        let (name, provider) = target.split_once('@').unwrap_or((target, USUAL));
         match provider {
             "file" if weighted.iter().any(|own| own == name) => {
                 if let Some(outage) = self.keepers(witness).find_map(outage) {
@@ -74,7 +75,7 @@ impl Traefik {
                     ))
                 })
             }
-            "consulcatalog" => {
+            USUAL => {
                 // Of the job's own names, the live tags are about to be replaced.
                 let others = witness.names.iter();
                 let others = others.filter(|(name, _)| !catalog.contains_key(*name));

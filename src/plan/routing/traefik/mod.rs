@@ -14,6 +14,7 @@ mod guard;
 mod labels;
 mod options;
 mod overlay;
+mod provider;
 mod rule;
 mod running;
 mod schema;
@@ -33,6 +34,7 @@ pub(crate) use flaws::Flaw;
 pub(crate) use labels::Object;
 pub(super) use labels::prefix_of;
 use labels::{Kind, Labels};
+pub(crate) use provider::Provider;
 use services::TraefikService;
 pub(crate) use version::Version;
 pub(crate) use way::Seen;
@@ -139,7 +141,7 @@ impl Traefik {
 fn in_catalog(name: &str) -> String {
     match name.contains('@') {
         true => name.to_owned(),
-        false => format!("{name}@consulcatalog"),
+        false => format!("{name}@{}", provider::USUAL),
     }
 }
 

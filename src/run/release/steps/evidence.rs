@@ -14,8 +14,9 @@ use super::probe::Prober;
 use super::scrapes::Scrapes;
 use crate::clients::prometheus::Prometheus;
 use crate::model::{EvidenceRow, Instance, Instrument, Job, Placement, Role, Share, host_port};
+use crate::plan::rollout::Trial;
 use crate::plan::rollout::evidence::{AllocHealth, Comparison, Finding, HealthHistory, Sample};
-use crate::plan::routing::{Catalog, Pool, Routers};
+use crate::plan::routing::{Catalog, Pool};
 use crate::run::release::Observation;
 pub(super) use bake::Baking;
 pub(super) use endpoints::Endpoints;
@@ -24,7 +25,8 @@ pub(super) struct Evidence<'a> {
     steps: &'a Steps,
     endpoints: &'a Endpoints<'a>,
     job: &'a Job,
-    routed: Vec<String>,
+    judged: Vec<String>,
+    has_traffic: bool,
     health: HealthHistory,
     /// By stable name. Each service is compared by itself, so that a busy one hides no other.
     services: BTreeMap<String, Sources<'a>>,
@@ -41,29 +43,23 @@ struct Sources<'a> {
 }
 
 impl<'a> Evidence<'a> {
-    /// One for a whole release. `routed` has the stable names that are routed by share.
-    pub(super) fn new(
-        steps: &'a Steps,
-        endpoints: &'a Endpoints<'a>,
-        job: &'a Job,
-        routed: &[String],
-    ) -> Self {
+    /// One for a whole release, given its first trial.
+    pub(super) fn new(steps: &'a Steps, endpoints: &'a Endpoints<'a>, trial: &'a Trial) -> Self {
         Self {
             steps,
             endpoints,
-            job,
-            routed: routed.to_vec(),
-            health: HealthHistory::new(longest_check_interval(job)),
+            job: &trial.job,
+            judged: trial.services.clone(),
+            has_traffic: trial.has_traffic,
+            health: HealthHistory::new(longest_check_interval(&trial.job)),
             services: BTreeMap::new(),
         }
     }
 
     /// What to tell the user before the first step, if `--prometheus` misses any service.
-    pub(super) fn warning(&self, catalog: &Catalog, routers: &Routers) -> Option<String> {
-        let pools = self.pools(catalog);
-        let unmetered = pools
-            .iter()
-            .filter(|pool| routers.metric_names(pool).is_none());
+    pub(super) fn warning(&self, seen: &Observation) -> Option<String> {
+        let pools = self.pools(&seen.catalog);
+        let unmetered = pools.iter().filter(|pool| seen.meters(pool).is_none());
         let names = Vec::from_iter(unmetered.map(|pool| pool.name));
         let consequence = match names.len() == pools.len() {
             true => "Traefik's metrics judge nothing in this release",
@@ -79,9 +75,9 @@ impl<'a> Evidence<'a> {
     }
 
     /// Starts the step at `share`. Call it once the load balancers have that share.
-    pub(super) fn next_step(&mut self, share: Share, catalog: &Catalog, routers: &Routers) {
+    pub(super) fn next_step(&mut self, share: Share, seen: &Observation) {
         let mut before = std::mem::take(&mut self.services);
-        for pool in self.pools(catalog) {
+        for pool in self.pools(&seen.catalog) {
             let mut earlier = Sample::default();
             if let Some(service) = before.remove(pool.name) {
                 earlier = service.earlier;
@@ -89,8 +85,8 @@ impl<'a> Evidence<'a> {
                     earlier.add(&comparison.stable);
                 }
             }
-            let meters = routers
-                .metric_names(&pool)
+            let meters = seen
+                .meters(&pool)
                 .filter(|_| self.reads_metrics() && share != Share::NONE);
             let comparison = match share {
                 Share::ALL => Comparison::against(earlier.clone()),
@@ -109,12 +105,12 @@ impl<'a> Evidence<'a> {
     }
 
     fn reads_metrics(&self) -> bool {
-        metrics(self.steps).is_some()
+        metrics(self.steps).is_some() && self.has_traffic
     }
 
     fn pools<'c>(&self, catalog: &'c Catalog) -> Vec<Pool<'c>> {
         let mut pools = Pool::all(catalog);
-        pools.retain(|pool| self.routed.iter().any(|name| name == pool.name));
+        pools.retain(|pool| self.judged.iter().any(|name| name == pool.name));
         pools
     }
 

@@ -75,6 +75,7 @@ impl Instruments {
                 bake: policy.bake,
                 trusts_reverts: true,
                 probes_first: policy.probe.is_some(),
+                needs_no_traffic: policy.probe.is_some() || has_gates,
                 health_only: policy.probe.is_none() && !has_metrics && !has_gates,
             },
             min_requests: self.min_requests,

@@ -60,9 +60,9 @@ impl Trials {
             return std::future::pending().await;
         };
         let endpoints = Endpoints::new(runner);
-        let mut evidence = Evidence::new(steps, &endpoints, &first.job, &first.services);
+        let mut evidence = Evidence::new(steps, &endpoints, &first);
         let seen = watches.observation.borrow().last();
-        if let Some(warning) = evidence.warning(&seen.catalog, &seen.routers) {
+        if let Some(warning) = evidence.warning(&seen) {
             (runner.tell)(Notice::Warning(warning));
         }
         loop {
@@ -75,7 +75,7 @@ impl Trials {
                 Some(_) => Subject::Bake(Baking::new(steps, &endpoints, &trial)),
                 None => {
                     let seen = watches.observation.borrow().last();
-                    evidence.next_step(trial.share, &seen.catalog, &seen.routers);
+                    evidence.next_step(trial.share, &seen);
                     Subject::Step(&mut evidence)
                 }
             };

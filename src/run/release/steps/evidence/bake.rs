@@ -113,7 +113,7 @@ impl<'a> Baking<'a> {
         });
         let scrapes = self.metered.iter_mut().map(|service| {
             let pool = pools.iter().find(|pool| pool.name == service.name);
-            service.look(pool.and_then(|pool| seen.routers.metric_names(pool)))
+            service.look(pool.and_then(|pool| seen.meters(pool)))
         });
         let (probes, scrapes) = tokio::join!(join_all(probes), join_all(scrapes));
         self.probed.retain(|service| service.has_http);

@@ -1,11 +1,36 @@
 # Fabio needs no sidecar: the agents put the weights into the canaries' tags. A service needs only
 # its usual route, such as tags = ["urlprefix-web.example.test/"].
 #
-#   nomad job run deploy/fabio.nomad.hcl
+#   nomad job run -var fabio_image=IMAGE deploy/fabio.nomad.hcl   # under Docker
+#   nomad job run deploy/fabio.nomad.hcl                          # under raw_exec
+#
+# If Consul needs a token or a CA:
+#
+#   nomad var put nomad/jobs/fabio CONSUL_HTTP_TOKEN=@token CONSUL_CACERT=@ca.pem
+
+variable "driver" {
+  description = "docker or raw_exec. By default docker if fabio_image is set."
+  default     = ""
+
+  validation {
+    condition     = var.driver == "" || var.driver == "docker" || var.driver == "raw_exec"
+    error_message = "The driver must be docker or raw_exec."
+  }
+}
+
+variable "fabio_image" {
+  description = "An image whose entry point is Fabio."
+  default     = ""
+}
 
 variable "fabio" {
-  description = "Path of the Fabio binary on the nodes."
+  description = "Path of the Fabio binary on the nodes, for raw_exec."
   default     = "/usr/local/bin/fabio"
+}
+
+variable "node_pool" {
+  description = "Where to run. By default the namespace's. Never all on Nomad 2.0.1: see the constraint."
+  default     = ""
 }
 
 variable "consul_addr" {
@@ -20,7 +45,42 @@ variable "ui_port" {
   default = 9998
 }
 
+variable "secrets" {
+  description = "A Nomad variable whose items, if it exists, join the environment. Empty for no template."
+  default     = "nomad/jobs/fabio"
+}
+
+locals {
+  driver = var.driver != "" ? var.driver : var.fabio_image != "" ? "docker" : "raw_exec"
+  docker = local.driver == "docker"
+
+  # These items of the secrets hold PEM. Each becomes a file, and the environment gets its path.
+  files = ["CONSUL_CACERT", "CONSUL_CLIENT_CERT", "CONSUL_CLIENT_KEY"]
+
+  args = [
+    "-proxy.addr=$${NOMAD_ADDR_proxy}",
+    "-ui.addr=$${NOMAD_ADDR_ui}",
+    "-ui.access=ro",
+    "-registry.consul.addr=${var.consul_addr}",
+    "-registry.consul.register.enabled=false",
+    # By default one passing check is enough for Fabio, and perch counts canaries by all.
+    "-registry.consul.checksRequired=all",
+  ]
+}
+
 job "fabio" {
+  node_pool = var.node_pool
+
+  # Nomad 2.0.1 stops all allocation updates on a client that is given a job of the pool "all".
+  dynamic "constraint" {
+    for_each = var.node_pool == "all" ? [1] : []
+    content {
+      attribute = "$${attr.nomad.version}"
+      operator  = "semver"
+      value     = "!= 2.0.1"
+    }
+  }
+
   group "fabio" {
     network {
       port "proxy" {
@@ -49,19 +109,53 @@ job "fabio" {
     }
 
     task "fabio" {
-      driver = "raw_exec"
+      driver = local.driver
 
-      config {
-        command = var.fabio
-        args = [
-          "-proxy.addr=${NOMAD_ADDR_proxy}",
-          "-ui.addr=${NOMAD_ADDR_ui}",
-          "-ui.access=ro",
-          "-registry.consul.addr=${var.consul_addr}",
-          "-registry.consul.register.enabled=false",
-          # By default one passing check is enough for Fabio, and perch counts canaries by all.
-          "-registry.consul.checksRequired=all",
-        ]
+      dynamic "config" {
+        for_each = local.docker ? [1] : []
+        content {
+          image        = var.fabio_image
+          network_mode = "host" # for the node's own Consul agent
+          args         = local.args
+        }
+      }
+
+      dynamic "config" {
+        for_each = local.docker ? [] : [1]
+        content {
+          command = var.fabio
+          args    = local.args
+        }
+      }
+
+      dynamic "template" {
+        for_each = var.secrets != "" ? [1] : []
+        content {
+          destination = "secrets/env"
+          perms       = "600"
+          env         = true
+          data        = <<-END
+            {{ if nomadVarExists "${var.secrets}" }}{{ with nomadVar "${var.secrets}" }}{{ range .Tuples }}
+            {{ if .K | regexMatch "^(${join("|", local.files)})$" -}}
+            {{ .K }}={{ printf "%s/%s" (env "NOMAD_SECRETS_DIR") .K | toJSON }}
+            {{ else -}}
+            {{ .K }}={{ .V | trimSpace | toJSON }}
+            {{ end }}{{ end }}{{ end }}{{ end }}
+          END
+        }
+      }
+
+      dynamic "template" {
+        for_each = var.secrets != "" ? local.files : []
+        content {
+          destination = "secrets/${template.value}"
+          perms       = "600"
+          uid         = local.docker ? 65534 : null
+          data        = <<-END
+            {{ if nomadVarExists "${var.secrets}" }}{{ with nomadVar "${var.secrets}" }}{{ range .Tuples -}}
+            {{ if eq .K "${template.value}" }}{{ .V }}{{ end }}{{ end }}{{ end }}{{ end }}
+          END
+        }
       }
 
       resources {

@@ -1,10 +1,35 @@
 # Runs the perch agent on every Linux node.
 #
-#   nomad job run deploy/perch-agent.nomad.hcl
+#   nomad job run -var perch_image=IMAGE deploy/perch-agent.nomad.hcl   # under Docker
+#   nomad job run deploy/perch-agent.nomad.hcl                          # under raw_exec
+#
+# If Consul needs a token or a CA:
+#
+#   nomad var put nomad/jobs/perch-agent CONSUL_HTTP_TOKEN=@token CONSUL_CACERT=@ca.pem
+
+variable "driver" {
+  description = "docker or raw_exec. By default docker if perch_image is set."
+  default     = ""
+
+  validation {
+    condition     = var.driver == "" || var.driver == "docker" || var.driver == "raw_exec"
+    error_message = "The driver must be docker or raw_exec."
+  }
+}
+
+variable "perch_image" {
+  description = "An image built from perch's Dockerfile."
+  default     = ""
+}
 
 variable "perch" {
-  description = "Path of the perch binary on the nodes."
+  description = "Path of the perch binary on the nodes, for raw_exec."
   default     = "/usr/local/bin/perch"
+}
+
+variable "node_pool" {
+  description = "Where to run. Never all on Nomad 2.0.1: see the constraint."
+  default     = "all"
 }
 
 variable "consul_addr" {
@@ -18,19 +43,44 @@ variable "namespaces" {
 }
 
 variable "env" {
-  description = "More CONSUL_* variables, such as CONSUL_HTTP_TOKEN_FILE and CONSUL_CACERT."
+  description = "More CONSUL_* variables, such as CONSUL_TLS_SERVER_NAME. Nothing secret."
   type        = map(string)
   default     = {}
 }
 
+variable "secrets" {
+  description = "A Nomad variable whose items, if it exists, join the environment. Empty for no template."
+  default     = "nomad/jobs/perch-agent"
+}
+
+locals {
+  driver = var.driver != "" ? var.driver : var.perch_image != "" ? "docker" : "raw_exec"
+  docker = local.driver == "docker"
+
+  # These items of the secrets hold PEM. Each becomes a file, and the environment gets its path.
+  files = ["CONSUL_CACERT", "CONSUL_CLIENT_CERT", "CONSUL_CLIENT_KEY"]
+
+  args = ["agent", "--node-id", "$${node.unique.id}", "--namespace", var.namespaces]
+}
+
 job "perch-agent" {
   type      = "system"
-  node_pool = "all"
+  node_pool = var.node_pool
   priority  = 90
 
   constraint {
     attribute = "${attr.kernel.name}"
     value     = "linux"
+  }
+
+  # Nomad 2.0.1 stops all allocation updates on a client that is given a job of the pool "all".
+  dynamic "constraint" {
+    for_each = var.node_pool == "all" ? [1] : []
+    content {
+      attribute = "$${attr.nomad.version}"
+      operator  = "semver"
+      value     = "!= 2.0.1"
+    }
   }
 
   group "agent" {
@@ -42,11 +92,23 @@ job "perch-agent" {
     }
 
     task "perch" {
-      driver = "raw_exec"
+      driver = local.driver
 
-      config {
-        command = var.perch
-        args    = ["agent", "--node-id", "${node.unique.id}", "--namespace", var.namespaces]
+      dynamic "config" {
+        for_each = local.docker ? [1] : []
+        content {
+          image        = var.perch_image
+          network_mode = "host" # for the node's own Consul agent
+          args         = local.args
+        }
+      }
+
+      dynamic "config" {
+        for_each = local.docker ? [] : [1]
+        content {
+          command = var.perch
+          args    = local.args
+        }
       }
 
       # The Task API needs no address or certificate, but always a token: this task's identity.
@@ -58,6 +120,36 @@ job "perch-agent" {
         NOMAD_ADDR       = "unix://$${NOMAD_SECRETS_DIR}/api.sock"
         CONSUL_HTTP_ADDR = var.consul_addr
       })
+
+      dynamic "template" {
+        for_each = var.secrets != "" ? [1] : []
+        content {
+          destination = "secrets/env"
+          perms       = "600"
+          env         = true
+          data        = <<-END
+            {{ if nomadVarExists "${var.secrets}" }}{{ with nomadVar "${var.secrets}" }}{{ range .Tuples }}
+            {{ if .K | regexMatch "^(${join("|", local.files)})$" -}}
+            {{ .K }}={{ printf "%s/%s" (env "NOMAD_SECRETS_DIR") .K | toJSON }}
+            {{ else -}}
+            {{ .K }}={{ .V | trimSpace | toJSON }}
+            {{ end }}{{ end }}{{ end }}{{ end }}
+          END
+        }
+      }
+
+      dynamic "template" {
+        for_each = var.secrets != "" ? local.files : []
+        content {
+          destination = "secrets/${template.value}"
+          perms       = "600"
+          uid         = local.docker ? 65534 : null
+          data        = <<-END
+            {{ if nomadVarExists "${var.secrets}" }}{{ with nomadVar "${var.secrets}" }}{{ range .Tuples -}}
+            {{ if eq .K "${template.value}" }}{{ .V }}{{ end }}{{ end }}{{ end }}{{ end }}
+          END
+        }
+      }
 
       resources {
         cpu    = 50

@@ -1,13 +1,35 @@
 # Runs the controller, which steps, judges and promotes every job that has perch_steps.
 #
-# Secrets go into a Nomad variable. Each of its items becomes a variable of the environment:
+#   nomad job run -var perch_image=IMAGE deploy/perch-controller.nomad.hcl   # under Docker
+#   nomad job run deploy/perch-controller.nomad.hcl                          # under raw_exec
 #
-#   nomad var put nomad/jobs/perch-controller CONSUL_HTTP_TOKEN=@token PERCH_NOTIFY=@url
-#   nomad job run deploy/perch-controller.nomad.hcl
+# Secrets, if there are any, go into a Nomad variable:
+#
+#   nomad var put nomad/jobs/perch-controller CONSUL_HTTP_TOKEN=@token CONSUL_CACERT=@ca.pem PERCH_NOTIFY=@url
+
+variable "driver" {
+  description = "docker or raw_exec. By default docker if perch_image is set."
+  default     = ""
+
+  validation {
+    condition     = var.driver == "" || var.driver == "docker" || var.driver == "raw_exec"
+    error_message = "The driver must be docker or raw_exec."
+  }
+}
+
+variable "perch_image" {
+  description = "An image built from perch's Dockerfile."
+  default     = ""
+}
 
 variable "perch" {
-  description = "Path of the perch binary on the nodes."
+  description = "Path of the perch binary on the nodes, for raw_exec."
   default     = "/usr/local/bin/perch"
+}
+
+variable "node_pool" {
+  description = "Where to run. By default the namespace's. Never all on Nomad 2.0.1: see the constraint."
+  default     = ""
 }
 
 variable "consul_addr" {
@@ -37,17 +59,46 @@ variable "args" {
 }
 
 variable "env" {
-  description = "More CONSUL_* variables, such as CONSUL_CACERT. Nothing secret."
+  description = "More CONSUL_* variables, such as CONSUL_TLS_SERVER_NAME. Nothing secret."
   type        = map(string)
   default     = {}
 }
 
+variable "secrets" {
+  description = "A Nomad variable whose items, if it exists, join the environment. Empty for no template."
+  default     = "nomad/jobs/perch-controller"
+}
+
+locals {
+  driver = var.driver != "" ? var.driver : var.perch_image != "" ? "docker" : "raw_exec"
+  docker = local.driver == "docker"
+
+  # These items of the secrets hold PEM. Each becomes a file, and the environment gets its path.
+  files = ["CONSUL_CACERT", "CONSUL_CLIENT_CERT", "CONSUL_CLIENT_KEY"]
+
+  args = concat(
+    ["controller", "--namespace", var.namespaces, "--listen", "$${NOMAD_ADDR_http}"],
+    var.args,
+  )
+}
+
 job "perch-controller" {
-  priority = 90
+  node_pool = var.node_pool
+  priority  = 90
 
   constraint {
     attribute = "${attr.kernel.name}"
     value     = "linux"
+  }
+
+  # Nomad 2.0.1 stops all allocation updates on a client that is given a job of the pool "all".
+  dynamic "constraint" {
+    for_each = var.node_pool == "all" ? [1] : []
+    content {
+      attribute = "$${attr.nomad.version}"
+      operator  = "semver"
+      value     = "!= 2.0.1"
+    }
   }
 
   group "controller" {
@@ -88,17 +139,26 @@ job "perch-controller" {
     }
 
     task "perch" {
-      driver = "raw_exec"
+      driver = local.driver
 
       # To take its shares to 0%, and to send its last notifications.
       kill_timeout = "15s"
 
-      config {
-        command = var.perch
-        args = concat(
-          ["controller", "--namespace", var.namespaces, "--listen", "$${NOMAD_ADDR_http}"],
-          var.args,
-        )
+      dynamic "config" {
+        for_each = local.docker ? [1] : []
+        content {
+          image        = var.perch_image
+          network_mode = "host" # for the node's own Consul agent
+          args         = local.args
+        }
+      }
+
+      dynamic "config" {
+        for_each = local.docker ? [] : [1]
+        content {
+          command = var.perch
+          args    = local.args
+        }
       }
 
       # The Task API needs no address or certificate, but always a token: this task's identity.
@@ -111,17 +171,34 @@ job "perch-controller" {
         CONSUL_HTTP_ADDR = var.consul_addr
       })
 
-      template {
-        destination = "secrets/perch.env"
-        perms       = "600"
-        env         = true
-        data        = <<-END
-          {{ if nomadVarExists "nomad/jobs/perch-controller" -}}
-          {{ with nomadVar "nomad/jobs/perch-controller" }}{{ range .Tuples -}}
-          {{ .K }}={{ .V | trimSpace | toJSON }}
-          {{ end }}{{ end -}}
-          {{ end -}}
-        END
+      dynamic "template" {
+        for_each = var.secrets != "" ? [1] : []
+        content {
+          destination = "secrets/env"
+          perms       = "600"
+          env         = true
+          data        = <<-END
+            {{ if nomadVarExists "${var.secrets}" }}{{ with nomadVar "${var.secrets}" }}{{ range .Tuples }}
+            {{ if .K | regexMatch "^(${join("|", local.files)})$" -}}
+            {{ .K }}={{ printf "%s/%s" (env "NOMAD_SECRETS_DIR") .K | toJSON }}
+            {{ else -}}
+            {{ .K }}={{ .V | trimSpace | toJSON }}
+            {{ end }}{{ end }}{{ end }}{{ end }}
+          END
+        }
+      }
+
+      dynamic "template" {
+        for_each = var.secrets != "" ? local.files : []
+        content {
+          destination = "secrets/${template.value}"
+          perms       = "600"
+          uid         = local.docker ? 65534 : null
+          data        = <<-END
+            {{ if nomadVarExists "${var.secrets}" }}{{ with nomadVar "${var.secrets}" }}{{ range .Tuples -}}
+            {{ if eq .K "${template.value}" }}{{ .V }}{{ end }}{{ end }}{{ end }}{{ end }}
+          END
+        }
       }
 
       resources {

@@ -1,9 +1,34 @@
 # Traefik, with `perch traefik` as the sidecar that keeps its file.
 #
-#   nomad job run deploy/traefik.nomad.hcl
+#   nomad job run -var perch_image=IMAGE deploy/traefik.nomad.hcl   # under Docker
+#   nomad job run deploy/traefik.nomad.hcl                          # under raw_exec
+#
+# If Consul needs a token or a CA:
+#
+#   nomad var put nomad/jobs/traefik CONSUL_HTTP_TOKEN=@token CONSUL_CACERT=@ca.pem
+
+variable "driver" {
+  description = "docker or raw_exec. By default docker if perch_image is set."
+  default     = ""
+
+  validation {
+    condition     = var.driver == "" || var.driver == "docker" || var.driver == "raw_exec"
+    error_message = "The driver must be docker or raw_exec."
+  }
+}
+
+variable "perch_image" {
+  description = "An image built from perch's Dockerfile."
+  default     = ""
+}
+
+variable "traefik_image" {
+  description = "By default the official image of traefik_version."
+  default     = ""
+}
 
 variable "traefik" {
-  description = "Path of the Traefik binary on the nodes."
+  description = "Path of the Traefik binary on the nodes, for raw_exec."
   default     = "/usr/local/bin/traefik"
 }
 
@@ -12,8 +37,13 @@ variable "traefik_version" {
 }
 
 variable "perch" {
-  description = "Path of the perch binary on the nodes."
+  description = "Path of the perch binary on the nodes, for raw_exec."
   default     = "/usr/local/bin/perch"
+}
+
+variable "node_pool" {
+  description = "Where to run. By default the namespace's. Never all on Nomad 2.0.1: see the constraint."
+  default     = ""
 }
 
 variable "consul_addr" {
@@ -29,7 +59,56 @@ variable "api_port" {
   default     = 8080
 }
 
+variable "secrets" {
+  description = "A Nomad variable whose items, if it exists, join the environment. Empty for no template."
+  default     = "nomad/jobs/traefik"
+}
+
+locals {
+  driver = var.driver != "" ? var.driver : var.perch_image != "" ? "docker" : "raw_exec"
+  docker = local.driver == "docker"
+
+  # These items of the secrets hold PEM. Each becomes a file, and the environment gets its path.
+  files = ["CONSUL_CACERT", "CONSUL_CLIENT_CERT", "CONSUL_CLIENT_KEY"]
+
+  traefik_image = var.traefik_image != "" ? var.traefik_image : "traefik:v${var.traefik_version}"
+
+  # Both tasks see the allocation's directory, under either driver.
+  perch_args = [
+    "traefik",
+    "--out", "$${NOMAD_ALLOC_DIR}/data/perch.yml",
+    "--traefik-version", var.traefik_version,
+    "--listen", "$${NOMAD_ADDR_perch}",
+  ]
+
+  traefik_args = [
+    "--global.checknewversion=false",
+    "--global.sendanonymoususage=false",
+    "--entrypoints.web.address=$${NOMAD_ADDR_web}",
+    "--entrypoints.traefik.address=$${NOMAD_ADDR_api}",
+    "--api.insecure=true",
+    "--ping=true",
+    "--metrics.prometheus=true",
+    "--providers.consulcatalog.endpoint.address=${var.consul_addr}",
+    "--providers.consulcatalog.exposedbydefault=false",
+    "--providers.consulcatalog.watch=true",
+    "--providers.file.directory=$${NOMAD_ALLOC_DIR}/data",
+  ]
+}
+
 job "traefik" {
+  node_pool = var.node_pool
+
+  # Nomad 2.0.1 stops all allocation updates on a client that is given a job of the pool "all".
+  dynamic "constraint" {
+    for_each = var.node_pool == "all" ? [1] : []
+    content {
+      attribute = "$${attr.nomad.version}"
+      operator  = "semver"
+      value     = "!= 2.0.1"
+    }
+  }
+
   group "traefik" {
     network {
       port "web" {
@@ -66,21 +145,28 @@ job "traefik" {
     }
 
     task "perch" {
-      driver = "raw_exec"
+      driver = local.driver
 
       lifecycle {
         hook    = "prestart"
         sidecar = true
       }
 
-      config {
-        command = var.perch
-        args = [
-          "traefik",
-          "--out", "${NOMAD_ALLOC_DIR}/data/perch.yml",
-          "--traefik-version", var.traefik_version,
-          "--listen", "${NOMAD_ADDR_perch}",
-        ]
+      dynamic "config" {
+        for_each = local.docker ? [1] : []
+        content {
+          image        = var.perch_image
+          network_mode = "host" # for the node's own Consul agent
+          args         = local.perch_args
+        }
+      }
+
+      dynamic "config" {
+        for_each = local.docker ? [] : [1]
+        content {
+          command = var.perch
+          args    = local.perch_args
+        }
       }
 
       env {
@@ -93,6 +179,36 @@ job "traefik" {
         delay = "1s"
       }
 
+      dynamic "template" {
+        for_each = var.secrets != "" ? [1] : []
+        content {
+          destination = "secrets/env"
+          perms       = "600"
+          env         = true
+          data        = <<-END
+            {{ if nomadVarExists "${var.secrets}" }}{{ with nomadVar "${var.secrets}" }}{{ range .Tuples }}
+            {{ if .K | regexMatch "^(${join("|", local.files)})$" -}}
+            {{ .K }}={{ printf "%s/%s" (env "NOMAD_SECRETS_DIR") .K | toJSON }}
+            {{ else -}}
+            {{ .K }}={{ .V | trimSpace | toJSON }}
+            {{ end }}{{ end }}{{ end }}{{ end }}
+          END
+        }
+      }
+
+      dynamic "template" {
+        for_each = var.secrets != "" ? local.files : []
+        content {
+          destination = "secrets/${template.value}"
+          perms       = "600"
+          uid         = local.docker ? 65534 : null
+          data        = <<-END
+            {{ if nomadVarExists "${var.secrets}" }}{{ with nomadVar "${var.secrets}" }}{{ range .Tuples -}}
+            {{ if eq .K "${template.value}" }}{{ .V }}{{ end }}{{ end }}{{ end }}{{ end }}
+          END
+        }
+      }
+
       resources {
         cpu    = 50
         memory = 128
@@ -100,23 +216,53 @@ job "traefik" {
     }
 
     task "traefik" {
-      driver = "raw_exec"
+      driver = local.driver
 
-      config {
-        command = var.traefik
-        args = [
-          "--global.checknewversion=false",
-          "--global.sendanonymoususage=false",
-          "--entrypoints.web.address=${NOMAD_ADDR_web}",
-          "--entrypoints.traefik.address=${NOMAD_ADDR_api}",
-          "--api.insecure=true",
-          "--ping=true",
-          "--metrics.prometheus=true",
-          "--providers.consulcatalog.endpoint.address=${var.consul_addr}",
-          "--providers.consulcatalog.exposedbydefault=false",
-          "--providers.consulcatalog.watch=true",
-          "--providers.file.directory=${NOMAD_ALLOC_DIR}/data",
-        ]
+      dynamic "config" {
+        for_each = local.docker ? [1] : []
+        content {
+          image        = local.traefik_image
+          network_mode = "host"
+          args         = local.traefik_args
+        }
+      }
+
+      dynamic "config" {
+        for_each = local.docker ? [] : [1]
+        content {
+          command = var.traefik
+          args    = local.traefik_args
+        }
+      }
+
+      dynamic "template" {
+        for_each = var.secrets != "" ? [1] : []
+        content {
+          destination = "secrets/env"
+          perms       = "600"
+          env         = true
+          data        = <<-END
+            {{ if nomadVarExists "${var.secrets}" }}{{ with nomadVar "${var.secrets}" }}{{ range .Tuples }}
+            {{ if .K | regexMatch "^(${join("|", local.files)})$" -}}
+            {{ .K }}={{ printf "%s/%s" (env "NOMAD_SECRETS_DIR") .K | toJSON }}
+            {{ else -}}
+            {{ .K }}={{ .V | trimSpace | toJSON }}
+            {{ end }}{{ end }}{{ end }}{{ end }}
+          END
+        }
+      }
+
+      dynamic "template" {
+        for_each = var.secrets != "" ? local.files : []
+        content {
+          destination = "secrets/${template.value}"
+          perms       = "600"
+          uid         = local.docker ? 65534 : null
+          data        = <<-END
+            {{ if nomadVarExists "${var.secrets}" }}{{ with nomadVar "${var.secrets}" }}{{ range .Tuples -}}
+            {{ if eq .K "${template.value}" }}{{ .V }}{{ end }}{{ end }}{{ end }}{{ end }}
+          END
+        }
       }
 
       resources {

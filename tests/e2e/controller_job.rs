@@ -4,23 +4,23 @@ use std::process::Command;
 
 use harness::job::Job;
 use harness::programs::{PROMETHEUS, built};
-use harness::security::{CONSUL_SERVER_NAME, shipped_policy};
+use harness::security::shipped_policy;
 use harness::{http, repository, wait_for};
 use serde_json::{Value, json};
 
 use crate::receiver::Receiver;
 use crate::run::Run;
-use crate::secured::{over_tls, secured};
+use crate::secured::{consul_secrets, over_tls, secured};
 use crate::stage::Stage;
 
 const JOB: &str = "perch-controller";
 
 /// Returns the address at which it listens.
-fn run_controller(stage: &Stage, secrets: &Value) -> String {
+fn run_controller(stage: &Stage, secrets: Value) -> String {
     stage.nomad_policy(JOB, &shipped_policy("nomad-controller"), Some(JOB));
     let path = format!("var/nomad/jobs/{JOB}");
-    stage.nomad.post(&path, json!({ "Items": secrets }));
-    let (file, port) = (|name: &str| stage.sandbox.dir().join(name), stage.port());
+    stage.nomad.post(&path, secrets);
+    let port = stage.port();
     let variables = json!({
         "perch": built("perch").unwrap(),
         "instances": 1,
@@ -29,12 +29,6 @@ fn run_controller(stage: &Stage, secrets: &Value) -> String {
         "args": [
             "--traefik-api", stage.traefik.api, "--min-requests", "20", "--hold", "2m", "--drain", "1s",
         ],
-        "env": {
-            "CONSUL_CACERT": file("cas/ca.pem"),
-            "CONSUL_CLIENT_CERT": file("ec.pem"),
-            "CONSUL_CLIENT_KEY": file("ec.key"),
-            "CONSUL_TLS_SERVER_NAME": CONSUL_SERVER_NAME,
-        },
     });
     let hcl = repository("deploy/perch-controller.nomad.hcl");
     stage.nomad.submit(&stage.nomad.parse(&hcl, &variables));
@@ -107,8 +101,9 @@ fn the_shipped_job_promotes_and_reverts_under_acls_and_an_older_token_only_loses
 
     let (_, token) = stage.consul_token("consul-controller");
     let notify = format!("{}?a=1&key=planted", receiver.url);
-    let secrets = json!({ "CONSUL_HTTP_TOKEN": format!("{token}\n"), "PERCH_NOTIFY": notify });
-    let address = run_controller(&stage, &secrets);
+    let mut secrets = consul_secrets(&stage, &token);
+    secrets["Items"]["PERCH_NOTIFY"] = json!(notify);
+    let address = run_controller(&stage, secrets);
     let prometheus = launch_prometheus(&stage, &address);
     let get = |path: &str| {
         http()

@@ -10,6 +10,7 @@ mod check_state;
 mod controller;
 mod controller_job;
 mod deploying;
+mod docker_only;
 mod entries;
 mod evidence;
 mod failing;

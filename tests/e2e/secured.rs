@@ -6,10 +6,11 @@ use std::sync::Arc;
 use harness::cluster::Cluster;
 use harness::consul::Instance;
 use harness::job::{Job, SECOND};
-use harness::programs::built;
+use harness::load::Route;
+use harness::programs::{TRAEFIK, built, selected};
 use harness::security::{CONSUL_SERVER_NAME, shipped_policy};
 use harness::{http, repository, wait_for, wait_until};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::run::Run;
 use crate::stage::Stage;
@@ -36,6 +37,97 @@ pub fn over_tls(stage: &Stage, member: &str, key: &str) -> Command {
     perch
 }
 
+/// The items of a Nomad variable with which a shipped job reaches Consul over mutual TLS.
+pub fn consul_secrets(cluster: &Cluster, token: &str) -> Value {
+    let read = |name: &str| std::fs::read_to_string(cluster.sandbox.dir().join(name)).unwrap();
+    json!({ "Items": {
+        "CONSUL_HTTP_TOKEN": format!("{token}\n"),
+        "CONSUL_CACERT": read("cas/ca.pem"),
+        "CONSUL_CLIENT_CERT": read("ec.pem"),
+        "CONSUL_CLIENT_KEY": read("ec.key"),
+        "CONSUL_TLS_SERVER_NAME": CONSUL_SERVER_NAME,
+    } })
+}
+
+const OWN_CONSUL: &str = "https://127.0.0.1:${meta.consul_https_port}";
+
+/// Runs a load balancer's shipped job with a token that has `rules`, and returns its route to `web`.
+fn run_balancer(stage: &Stage, name: &str, rules: &str, mut variables: Value) -> Route {
+    let (port, (_, token)) = (stage.port(), stage.consul_token_with(rules));
+    let path = format!("var/nomad/jobs/{name}");
+    stage.nomad.post(&path, consul_secrets(stage, &token));
+    (variables["port"], variables["consul_addr"]) = (json!(port), json!(OWN_CONSUL));
+    let file = repository(&format!("deploy/{name}.nomad.hcl"));
+    stage.nomad.deploy(&stage.nomad.parse(&file, &variables));
+    Route::new(&format!("http://127.0.0.1:{port}"), "web")
+}
+
+#[test]
+fn the_load_balancers_jobs_take_secrets_from_a_variable_and_every_job_keeps_all_off_one_nomad() {
+    let stage = secured();
+    let job = stage.job().provider("consul").meta("perch", "false");
+    stage.nomad.deploy(
+        &job.tag("traefik.enable=true")
+            .tag("urlprefix-web.example.test/"),
+    );
+    let rules = shipped_policy("consul-traefik");
+    let variables = json!({
+        "traefik": TRAEFIK.locate().unwrap(),
+        "perch": built("perch").unwrap(),
+        "api_port": stage.port(),
+    });
+    run_balancer(&stage, "traefik", &rules, variables).await_only("v1");
+    wait_until("the entries of both `perch traefik`", || {
+        let entries = stage.consul.instances("perch-traefik");
+        entries.len() == 2 && entries.iter().all(Instance::is_passing)
+    });
+    if let Some(fabio) = selected("fabio").unwrap() {
+        let rules = rules
+            + r#"agent_prefix "" { policy = "read" }
+                 key_prefix "fabio/" { policy = "read" }"#;
+        let variables = json!({ "fabio": fabio, "ui_port": stage.port() });
+        run_balancer(&stage, "fabio", &rules, variables).await_only("v1");
+    }
+
+    let variables = json!({ "secrets": "" });
+    let plain = stage
+        .nomad
+        .parse(&repository("deploy/traefik.nomad.hcl"), &variables);
+    assert!(!plain.to_string().contains("nomadVar"));
+
+    let node = stage
+        .nomad
+        .get(&format!("node/{}", stage.nomad.node_id("a")));
+    let own_version = node["Attributes"]["nomad.version"].as_str().unwrap();
+    for name in [
+        "perch-agent",
+        "perch-controller",
+        "traefik",
+        "fabio",
+        "sidecar",
+    ] {
+        let places = |pool: &str, avoided: &str| {
+            let text = std::fs::read_to_string(repository(&format!("deploy/{name}.nomad.hcl")));
+            let file = stage
+                .sandbox
+                .write("planned.hcl", text.unwrap().replace("2.0.1", avoided));
+            let mut variables = json!({ "node_pool": pool });
+            if name == "sidecar" {
+                variables["version"] = json!("v1");
+            }
+            let mut job = stage.nomad.parse(&file, &variables);
+            job["ID"] = json!("planned");
+            let plan = stage.nomad.post("job/planned/plan", json!({ "Job": job }));
+            plan["FailedTGAllocs"].is_null()
+        };
+        assert!(
+            places("all", "2.0.1") && places("default", own_version),
+            "{name}"
+        );
+        assert!(!places("all", own_version), "{name}");
+    }
+}
+
 #[test]
 fn a_whole_release_and_an_upgrade_of_the_agents_need_only_the_shipped_policies() {
     let stage = secured();
@@ -44,27 +136,26 @@ fn a_whole_release_and_an_upgrade_of_the_agents_need_only_the_shipped_policies()
         &shipped_policy("nomad-agent"),
         Some("perch-agent"),
     );
-    let token_file = stage.sandbox.write(
-        "agent.token",
-        format!("\u{feff}{}\r\n", stage.consul_token("consul-agent").1),
-    );
-    let run_agents = |binary: &std::path::Path| {
-        let socket = format!(
-            "unix://{}/consul-${{node.unique.name}}.sock",
-            stage.sandbox.dir().display()
-        );
-        let variables = json!({
-            "perch": binary,
-            "consul_addr": socket,
-            "env": { "CONSUL_HTTP_TOKEN_FILE": token_file },
-        });
+    let (_, token) = stage.consul_token("consul-agent");
+    let token_file = stage
+        .sandbox
+        .write("agent.token", format!("\u{feff}{token}\r\n"));
+    let run_agents = |variables: Value| {
         stage.nomad.submit(
             &stage
                 .nomad
                 .parse(&repository("deploy/perch-agent.nomad.hcl"), &variables),
         )
     };
-    run_agents(&built("perch").unwrap());
+    let socket = format!(
+        "unix://{}/consul-${{node.unique.name}}.sock",
+        stage.sandbox.dir().display()
+    );
+    run_agents(json!({
+        "perch": built("perch").unwrap(),
+        "consul_addr": socket,
+        "env": { "CONSUL_HTTP_TOKEN_FILE": token_file },
+    }));
     stage.await_agents();
 
     let (nomad_token, (_, consul_token)) = (
@@ -107,7 +198,10 @@ fn a_whole_release_and_an_upgrade_of_the_agents_need_only_the_shipped_policies()
 
     let upgraded = stage.sandbox.dir().join("perch-next");
     std::os::unix::fs::symlink(built("perch").unwrap(), &upgraded).unwrap();
-    let version = run_agents(&upgraded);
+    stage
+        .nomad
+        .post("var/nomad/jobs/perch-agent", consul_secrets(&stage, &token));
+    let version = run_agents(json!({ "perch": upgraded, "consul_addr": OWN_CONSUL }));
     let replaced = |live: &Vec<harness::nomad::Alloc>| {
         live.iter()
             .filter(|alloc| alloc.version == version && alloc.client_status == "running")

@@ -1,6 +1,6 @@
 //! Load balancers in front of a cluster, and a Prometheus to watch them.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 use serde_json::{Value, json};
@@ -43,12 +43,7 @@ impl Cluster {
         let [web, secure, tcp, api] = [(); 4].map(|()| self.port());
         let directory = self.sandbox.dir().join(name);
         std::fs::create_dir(&directory)?;
-        // Without one, Traefik makes a new RSA key in every reload, which a busy machine stretches
-        // beyond a shutdown delay.
-        let (certificate, key) = security::default_certificate(&self.sandbox, name)?;
-        let files = json!({ "certFile": certificate, "keyFile": key });
-        let tls = json!({ "tls": { "stores": { "default": { "defaultCertificate": files } } } });
-        std::fs::write(directory.join("certificate.yml"), tls.to_string())?;
+        self.give_certificate(name, &directory)?;
         let mut traefik = self.sandbox.command(program.locate()?);
         for (entry_point, port) in [
             ("web", web),
@@ -109,6 +104,20 @@ impl Cluster {
             api: url(api),
             file,
         })
+    }
+
+    /// Puts a default certificate into the directory that a Traefik watches. Without one it makes
+    /// a new RSA key in every reload, which a busy machine stretches beyond a shutdown delay.
+    pub fn give_certificate(&self, name: &str, directory: &Path) -> anyhow::Result<()> {
+        let (certificate, key) = security::default_certificate(&self.sandbox, name)?;
+        // As text, since a Traefik in a container does not see the sandbox's files.
+        let [certificate, key] = [certificate, key].map(std::fs::read_to_string);
+        let files = json!({ "certFile": certificate?, "keyFile": key? });
+        let tls = json!({ "tls": { "stores": { "default": { "defaultCertificate": files } } } });
+        Ok(std::fs::write(
+            directory.join("certificate.yml"),
+            tls.to_string(),
+        )?)
     }
 
     pub fn kill_traefik(&self) {

@@ -31,7 +31,7 @@ pub struct Cluster {
     client: Client,
     pub(crate) secured: bool,
     /// Present if the cluster runs containers.
-    packages: Option<Packages>,
+    pub(crate) packages: Option<Packages>,
     parts: Mutex<BTreeMap<String, Part>>,
     // Dropped in this order: the ports are free only when the sandbox is.
     pub sandbox: Sandbox,

@@ -82,7 +82,7 @@ impl Member {
         containers: Option<(&Packages, u16)>,
     ) -> String {
         let (server, consul) = (local(server.nomad_rpc), local(self.consul_http));
-        let (first, last) = dynamic.into_inner();
+        let ((first, last), https) = (dynamic.into_inner(), self.consul_https);
         let (interface, drivers, bridge, plugin) = match containers {
             Some((packages, index)) => (
                 INTERFACE,
@@ -114,7 +114,8 @@ impl Member {
     cidr      = "::1/128"
   }}
   meta {{
-    consul = "{consul}"
+    consul            = "{consul}"
+    consul_https_port = "{https}"
   }}
 }}
 plugin "raw_exec" {{

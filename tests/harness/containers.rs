@@ -14,14 +14,14 @@
 
 use std::sync::Arc;
 
-use serde_json::json;
+use serde_json::{Value, json};
 
-use crate::cluster::Cluster;
+use crate::cluster::{Cluster, NODES};
 use crate::docker::{IMAGE, PORT};
 use crate::job::Job;
-use crate::namespaces;
 use crate::programs::{CONSUL, NOMAD, PROMETHEUS, TRAEFIK, TRAEFIK_2};
 use crate::sandbox::Sandbox;
+use crate::{namespaces, security, wait_for, wait_until};
 
 /// Hands `test` a cluster of its own, with agents. Make this the whole body of a test: the test is
 /// run again in [`namespaces`], and only there is `test` called.
@@ -48,6 +48,72 @@ pub fn run(test: impl FnOnce(Arc<Cluster>)) {
         ended.unwrap().success() && sandbox.dir().join(PASSED).exists(),
         "{name} failed in its namespaces"
     );
+}
+
+impl Cluster {
+    /// Makes this a cluster that has never seen perch or Traefik, and whose only driver is Docker.
+    ///
+    /// Each node's Consul agent gains mutual TLS at the node's address, where a bridge network can
+    /// reach it, with the certificates of [`security`]. That of the first also answers DNS.
+    pub fn keep_only_docker(&self) {
+        self.kill_traefik();
+        self.deregister_all("server");
+        security::prepare(&self.sandbox).unwrap();
+        let path = |name: &str| self.sandbox.dir().join(name);
+        let edit = |name: String, change: &dyn Fn(&str) -> String| {
+            let text = std::fs::read_to_string(path(&name)).unwrap();
+            self.sandbox.write(&name, change(&text));
+        };
+        for node in NODES {
+            self.kill(&format!("perch-{node}"));
+            self.deregister_all(node);
+            edit(format!("consul-{node}.json"), &|text| {
+                let mut config: Value = serde_json::from_str(text).unwrap();
+                config["ca_file"] = json!(path("cas/ca.pem"));
+                config["cert_file"] = json!(path("consul.pem"));
+                config["key_file"] = json!(path("consul.key"));
+                config["verify_incoming_https"] = json!(true);
+                config["addresses"]["https"] = json!(format!("127.0.0.1 {}", namespaces::ADDRESS));
+                config["ports"]["https"] = json!(self.member(node).consul_https);
+                config["ports"]["dns"] = json!(if node == NODES[0] { 53 } else { -1 });
+                config.to_string()
+            });
+            edit(format!("nomad-{node}.hcl"), &|text| {
+                text.replace("raw_exec,docker", "docker")
+            });
+            self.restart(&format!("consul-{node}")).unwrap();
+        }
+        for node in NODES {
+            // Nomad looks for Consul as it starts, and after that only every 15 s.
+            let checks = format!("{}/v1/health/node/{node}", self.consul_on(node).url);
+            self.ready(&format!("consul-{node}"), &checks, |list| {
+                list[0].is_object()
+            })
+            .unwrap();
+            self.restart(&format!("nomad-{node}")).unwrap();
+        }
+        let has_only_docker = |node: &Value| {
+            let drivers = node["Drivers"].as_object().into_iter().flatten();
+            node["Status"] == "ready"
+                && drivers.map(|(name, _)| name).eq(["docker"])
+                && node["Drivers"]["docker"]["Healthy"] == true
+        };
+        wait_for(
+            "nodes with only Docker",
+            || self.nomad.get("nodes"),
+            |nodes| nodes.as_array().unwrap().iter().all(has_only_docker),
+        );
+        wait_until("perch's entries to go", || {
+            self.consul.get("catalog/services") == json!({ "consul": [] })
+        });
+    }
+
+    fn deregister_all(&self, member: &str) {
+        let consul = self.consul_on(member);
+        for id in consul.get("agent/services").as_object().unwrap().keys() {
+            consul.put(&format!("agent/service/deregister/{id}"), Value::Null);
+        }
+    }
 }
 
 /// These change the last group, and its first task and port.

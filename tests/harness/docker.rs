@@ -7,7 +7,7 @@ use anyhow::{Context, ensure};
 use reqwest::blocking::Client;
 
 use crate::cluster::Cluster;
-use crate::programs::{Packages, built};
+use crate::programs::{NOMAD, Packages, built};
 use crate::{json_of, poll};
 
 /// Holds the workload, and `/bin/sh` for script checks. Its tags are `v1` to `v9`, all alike.
@@ -41,6 +41,35 @@ impl Cluster {
             .ok()
             .with_context(|| format!("docker did not start:\n{}", self.sandbox.log("docker")))?;
         import_images(&client, packages)
+    }
+
+    /// A shell that runs `script` as an operator would, with `docker`, `nomad` and `perch`.
+    pub fn shell(&self, script: &str) -> Command {
+        let packages = self.packages.as_ref().expect("a cluster with containers");
+        let programs = [NOMAD.locate().unwrap(), built("perch").unwrap()];
+        let [nomad, perch] = programs
+            .each_ref()
+            .map(|path| path.parent().unwrap().display());
+        let mut shell = self.against("server", "sh");
+        packages.expose_to(&mut shell);
+        shell
+            .env("DOCKER_HOST", format!("unix://{SOCKET}"))
+            .args(["-ec", &format!("PATH='{nomad}:{perch}':$PATH\n{script}")]);
+        shell
+    }
+
+    /// Makes an image whose entry point is `binary`.
+    pub fn import_image(&self, image: &str, binary: &Path) {
+        // A Go program can need the loader and no library, and then `ldd` lists nothing.
+        let script = r#"tar --create --dereference --ignore-failed-read "$BINARY" /lib*/ld-linux*.so.* $LIBRARIES |
+            docker import --change "ENTRYPOINT [\"$BINARY\"]" - "$IMAGE""#;
+        let mut shell = self.shell(script);
+        shell
+            .env("BINARY", binary)
+            .env("LIBRARIES", libraries(binary).unwrap_or_default().join(" "))
+            .env("IMAGE", image);
+        let output = shell.output().unwrap();
+        assert!(output.status.success(), "{output:?}");
     }
 }
 

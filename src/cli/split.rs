@@ -1,5 +1,6 @@
 //! `perch split`
 
+use std::collections::BTreeSet;
 use std::fmt::Write;
 use std::time::Duration;
 
@@ -29,7 +30,7 @@ pub(super) struct Args {
     #[arg(long)]
     force: bool,
 
-    /// How long to wait for the load balancer to apply it
+    /// How long to wait for the load balancer to apply it, or for agents to publish it to templates
     #[arg(long, default_value = "30s", value_parser = duration)]
     timeout: Duration,
 
@@ -95,10 +96,16 @@ impl Args {
             ),
         };
         text += &describe(&services, share)?;
-        let through_traefik = |own: &ServiceRoutes| own.routed_by.contains(&RouterKind::Traefik);
+        let routers = BTreeSet::from_iter(services.iter().flat_map(|own| &own.routed_by));
+        let has_templates = routers.contains(&RouterKind::Template);
         match effect {
             Effect::NotApplied(why) => {
-                writeln!(text, "timeout: the share is stored but not applied: {why}")?;
+                let done = match (has_templates, routers.len()) {
+                    (false, _) => "applied",
+                    (true, 1) => "published",
+                    (true, _) => "in place everywhere",
+                };
+                writeln!(text, "timeout: the share is stored but not {done}: {why}")?;
                 (ending, fields["reason"]) = (Ending::Timeout, json!(why));
             }
             Effect::Bypassed(how) => {
@@ -110,9 +117,12 @@ impl Args {
                     (ending, fields["reason"]) = (Ending::Failed, json!(reason));
                 }
             }
-            Effect::Applied if !services.iter().any(through_traefik) => {}
             Effect::Applied => {
+                if has_templates {
+                    text += "published for templates; perch cannot see when their proxies reload\n";
+                }
                 text += match traffic.traefiks.len() {
+                    _ if !routers.contains(&RouterKind::Traefik) => "",
                     0 => "pass --traefik-api to wait until Traefik has applied it\n",
                     1 => "Traefik has applied it\n",
                     _ => "every Traefik has applied it\n",

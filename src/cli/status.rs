@@ -161,13 +161,14 @@ fn describe(Shown { status, release }: &Shown) -> Result<String, std::fmt::Error
             [] => "nothing routes by share".into(),
             balancers => format!("through {}", RouterKind::list(balancers)),
         };
-        let (requested, effective) = (
-            percent(service.requested_share),
-            percent(service.effective_share),
-        );
+        let requested = percent(service.requested_share);
+        let seen = match service.published_share {
+            Some(share) => format!("{share}% published"),
+            None => format!("{} effective", percent(service.effective_share)),
+        };
         writeln!(
             text,
-            "  share of {}: {requested} requested, {effective} effective, {routing}",
+            "  share of {}: {requested} requested, {seen}, {routing}",
             service.name
         )?;
         for route in &service.canary_routes {

@@ -8,7 +8,8 @@ use std::time::Duration;
 use super::{Meta, Policy, Provider, Role, ServiceName, Share};
 
 const KEYS: &str = "perch_name, perch_canary_name, perch_instances, perch_grace, perch_share, \
-     perch_preview_header, perch_steps, perch_step_time, perch_probe, perch_bake and perch_analysis";
+     perch_preview_header, perch_router, perch_steps, perch_step_time, perch_probe, perch_bake and \
+     perch_analysis";
 
 /// Something in a job that perch cannot act on, in words for the job's author.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -24,6 +25,8 @@ pub(crate) struct Settings {
     pub(crate) grace: Duration,
     pub(crate) share: Share,
     pub(crate) preview_header: Option<Header>,
+    /// `perch_router = "template"`.
+    pub(crate) templated: bool,
 }
 
 impl Settings {
@@ -69,6 +72,7 @@ impl Settings {
             grace: Duration::from_secs(10),
             share: Share::default(),
             preview_header: None,
+            templated: false,
         };
         let (mut seen, mut faults) = (BTreeSet::new(), Vec::new());
         for (key, raw) in meta.iter().filter(|(key, _)| Self::is_key(key)) {
@@ -102,6 +106,12 @@ impl Settings {
             "perch_grace" => self.grace = grace(value).map_err(bad)?,
             "perch_share" => self.share = value.parse().map_err(bad)?,
             "perch_preview_header" => self.preview_header = Some(value.parse().map_err(bad)?),
+            "perch_router" if normal(value) == "template" => self.templated = true,
+            "perch_router" => {
+                return Err(bad(format!(
+                    "{value:?} is not \"template\"; Traefik and Fabio need no setting"
+                )));
+            }
             // The agent has no use for these, but is the first to see a job that another tool submits.
             _ if Policy::KEYS.contains(&key) => Policy::default().set(key, raw).map_err(bad)?,
             _ => {
@@ -318,6 +328,7 @@ mod tests {
                 "where Nomad registers every instance",
             ),
             ("perch_instances", "some", "not one of"),
+            ("perch_router", "nginx", "is not \"template\""),
             ("perch_grace", "10", "not a duration"),
             ("perch_grace", "25h", "limit"),
             ("perch_share", "150", "0 to 100"),

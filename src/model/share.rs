@@ -18,6 +18,14 @@ impl Share {
         f64::from(self.0) / 100.0
     }
 
+    pub(crate) fn hundredths(self) -> u16 {
+        self.0
+    }
+
+    pub(crate) fn from_hundredths(hundredths: u16) -> Option<Self> {
+        Some(Self(hundredths)).filter(|&share| share <= Self::ALL)
+    }
+
     /// The smallest whole numbers that stand to each other as the rest does to this share.
     pub(crate) fn weights(self) -> (u16, u16) {
         let (rest, own) = (Self::ALL.0 - self.0, self.0);

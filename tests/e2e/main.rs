@@ -40,6 +40,7 @@ mod status_command;
 mod steps;
 mod surge;
 mod swaps;
+mod templates;
 mod traefik_file;
 mod unusual_jobs;
 mod verify_command;

@@ -8,9 +8,14 @@ use std::time::Duration;
 use serde::Serialize;
 use sha2::{Digest, Sha256};
 
-use crate::model::{AllocRef, Health, Instance, Instances, JobRef, Meta, ServiceName, Weights};
+use crate::model::{
+    AllocRef, Health, Instance, Instances, JobRef, Meta, ServiceName, Share, Weights,
+};
 
 const FORMAT: &str = "1";
+const ROUTER_KEY: &str = "perch-router";
+const TEMPLATE: &str = "template";
+const SHARE_NOW_KEY: &str = "perch-share-now";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -109,6 +114,18 @@ impl Owner {
     }
 }
 
+/// What an entry says to templates, and of them.
+impl Instance {
+    pub(crate) fn is_templated(&self) -> bool {
+        self.meta.get(ROUTER_KEY).is_some_and(|own| own == TEMPLATE)
+    }
+
+    /// On a canary, the share that all canaries together should have now.
+    pub(crate) fn published_share(&self) -> Option<Share> {
+        Share::from_hundredths(self.meta.get(SHARE_NOW_KEY)?.parse().ok()?)
+    }
+}
+
 /// What an entry's ID says of it.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct EntryKey {
@@ -183,6 +200,13 @@ impl Registration {
     pub(crate) fn sign(&mut self, credential: Option<&str>) {
         self.meta
             .extend(credential.map(|digest| ("perch-token".to_owned(), digest.to_owned())));
+    }
+
+    /// Marks the entry as routed by templates. A canary's also tells them its `share`.
+    pub(crate) fn publish(&mut self, share: Option<Share>) {
+        self.meta.insert(ROUTER_KEY.into(), TEMPLATE.into());
+        let share = share.map(|share| (SHARE_NOW_KEY.into(), share.hundredths().to_string()));
+        self.meta.extend(share);
     }
 
     /// Whether writing this would leave `instance` as it is.

@@ -34,18 +34,18 @@ impl Review {
         around: &Surroundings,
         intent: Intent,
     ) {
-        let keys = keys_in(job);
+        let keys = keys_in(job, &Policy::KEYS);
+        let unknown = [keys_in(job, &["perch_router"]), keys.clone()].concat();
+        if let Some(nodes) = old_agents(namespace, job, around).filter(|_| !unknown.is_empty()) {
+            self.errors.insert(format!(
+                "agents of perch 0.1 take {} for a bad setting; upgrade the agents on {nodes} first",
+                unknown.join(", ")
+            ));
+        }
         if keys.is_empty() {
             return;
         }
         let keys = keys.join(", ");
-        self.errors
-            .extend(old_agents(namespace, job, around).map(|nodes| {
-                format!(
-                    "agents of perch 0.1 take {keys} for a bad setting; upgrade the agents on \
-                     {nodes} first"
-                )
-            }));
         let policy = match Policy::of(job) {
             Ok(policy) => policy,
             Err(bad) => return self.errors.extend([bad.0]),
@@ -138,13 +138,13 @@ fn seconds<S: Serializer>(time: &Duration, serializer: S) -> Result<S::Ok, S::Er
     }
 }
 
-fn keys_in(job: &Job) -> Vec<&'static str> {
+fn keys_in(job: &Job, among: &[&'static str]) -> Vec<&'static str> {
     let is_set = |key: &&str| {
         let services = job.groups.iter().flat_map(|group| group.perch_services());
         let mut keys = services.flat_map(|service| service.meta.keys());
         keys.any(|own| own.trim().eq_ignore_ascii_case(key))
     };
-    Policy::KEYS.into_iter().filter(is_set).collect()
+    among.iter().copied().filter(is_set).collect()
 }
 
 /// The nodes on which an agent of 0.1 may get an instance of the job.
@@ -234,6 +234,9 @@ mod tests {
             };
             let found = findings(&job(&[(" Perch_Bake", "1m")]), &around, true);
             assert_eq!(found.contains("upgrade the agents on a first"), refused);
+            let found = findings(&job(&[("perch_router", "template")]), &around, false);
+            assert_eq!(found.contains("take perch_router for a bad"), refused);
+            assert!(found.ends_with("{}"), "{found}");
             assert_eq!(findings(&job(&[]), &around, false), "{} {}");
         }
     }

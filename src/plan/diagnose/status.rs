@@ -60,6 +60,9 @@ pub(crate) struct ServiceRow {
     pub(crate) requested_share: Option<Share>,
     /// The most that they get of any production route, in any way. `None` if that cannot be told.
     pub(crate) effective_share: Option<Share>,
+    /// What templates are told, if any route the service.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) published_share: Option<Share>,
     pub(crate) routed_by: Vec<RouterKind>,
     /// Previews, and routes of their own.
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -178,10 +181,14 @@ fn service(pool: &Pool, consul: &ConsulSide, warnings: &mut Vec<String>) -> Serv
         }
     }
     let side_routes = reading.side_routes.iter();
+    let published = routers.published(pool);
     ServiceRow {
         name: pool.name.to_owned(),
         requested_share: requested,
-        effective_share: routers.share(pool, split, witness),
+        effective_share: routers
+            .share(pool, split, witness)
+            .filter(|_| published.is_none()),
+        published_share: published,
         routed_by: reading.routed_by(),
         canary_routes: side_routes
             .map(|(router, rule)| format!("{router} {rule}"))

@@ -90,15 +90,15 @@ impl Pass<'_> {
         let (Fact::Known(checks), Fact::Known(tags)) = (checks, self.tags(subject, name)?) else {
             return Ok(Fact::Unknown);
         };
-        let mut tags = tags;
+        let (mut tags, mut published) = (tags, None);
         if let Some(mut candidacy) = self.candidacy(subject)? {
-            let (Fact::Known(swaps), Fact::Known(with_share)) = (
+            let (Fact::Known(swaps), Fact::Known(equipment)) = (
                 self.swaps(subject, name),
-                self.tags_with_share(subject, name, &candidacy, tags, &checks),
+                self.equipment(subject, name, &candidacy, tags, &checks),
             ) else {
                 return Ok(Fact::Unknown);
             };
-            (tags, candidacy.swaps) = (with_share, swaps);
+            (tags, published, candidacy.swaps) = (equipment.tags, equipment.published, swaps);
             meta.extend(candidacy.to_meta());
             let mut urls = checks.iter().filter_map(|check| check.probe.plain_url());
             let url = urls.find(|url| url.len() <= MAX_META_VALUE);
@@ -107,7 +107,7 @@ impl Pass<'_> {
         let tags = self.accept(subject, self.config.routers.sanitize(tags));
         meta.extend(owner.to_meta());
         meta.insert(Registration::CHECKS_KEY.into(), digest(&checks));
-        Ok(Fact::Known(Registration {
+        let mut registration = Registration {
             id: owner.entry_id(name),
             name: name.to_string(),
             address: source.address.clone(),
@@ -116,7 +116,11 @@ impl Pass<'_> {
             meta,
             weights: limits::weights(vars.service.weights),
             checks,
-        }))
+        };
+        if subject.settings.templated || published.is_some() {
+            registration.publish(published);
+        }
+        Ok(Fact::Known(registration))
     }
 
     /// The keys that Consul takes. The others are added to `faults`.

@@ -9,16 +9,22 @@ use super::{Answer, Fact, Question};
 use crate::model::{Candidacy, Check, Instance, Provider, ServiceName, Share};
 use crate::plan::routing::{Applicant, Catalog, Pool};
 
+pub(super) struct Equipment {
+    pub(super) tags: Vec<String>,
+    /// For templates, if they route the service.
+    pub(super) published: Option<Share>,
+}
+
 impl Pass<'_> {
-    /// The canary's `own` tags, and those that give it its part of the share.
-    pub(super) fn tags_with_share(
+    /// The canary's `own` tags, and what gives it its part of the share.
+    pub(super) fn equipment(
         &mut self,
         subject: &Subject,
         name: &ServiceName,
         candidacy: &Candidacy,
         own: Vec<String>,
         checks: &[Check],
-    ) -> Fact<Vec<String>> {
+    ) -> Fact<Equipment> {
         let Subject { vars, owner, .. } = subject;
         let routers = &self.config.routers;
         let split = self.ask(Question::Split(owner.job.clone()));
@@ -30,12 +36,18 @@ impl Pass<'_> {
             return Fact::Unknown;
         };
         let present = self.local.get(owner.entry_id(name).as_str());
-        let present = present.map(|entry| entry.tags.clone());
+        let present = present.map(|entry| Equipment {
+            tags: entry.tags.clone(),
+            published: entry.published_share(),
+        });
         let share = match split.share_of(candidacy) {
             Ok(share) => share,
             Err(why) => {
                 self.report(*vars, why.to_owned());
-                return Fact::Known(present.unwrap_or(own));
+                return Fact::Known(present.unwrap_or(Equipment {
+                    tags: own,
+                    published: subject.settings.templated.then_some(Share::NONE),
+                }));
             }
         };
         self.plan
@@ -48,7 +60,12 @@ impl Pass<'_> {
                 || pool.promoted.iter().any(|member| member.source.is_some())
                 || present.is_none()
         });
-        let mut tags = own.clone();
+        let is_templated = subject.settings.templated
+            || match &pool {
+                Some(pool) => routers.published(pool).is_some(),
+                None => present.as_ref().is_some_and(|own| own.published.is_some()),
+            };
+        let (mut tags, published) = (own.clone(), is_templated.then_some(share));
         match (pool, &present) {
             (Some(pool), _) => {
                 let applicant = Applicant {
@@ -63,7 +80,7 @@ impl Pass<'_> {
                 routers.equip(&applicant, &pool, &mut tags);
             }
             (None, Some(present)) => {
-                tags.clone_from(present);
+                tags.clone_from(&present.tags);
                 if share == Share::NONE {
                     routers.shut(name.as_str(), &own, &mut tags);
                 }
@@ -75,12 +92,13 @@ impl Pass<'_> {
         Fact::Known(match present {
             Some(present)
                 if share != Share::NONE
-                    && routers.sanitize(tags.clone()).tags != present
+                    && (routers.sanitize(tags.clone()).tags != present.tags
+                        || published != present.published)
                     && !self.may_reweight(subject, interval.unwrap_or_default()) =>
             {
                 present
             }
-            _ => tags,
+            _ => Equipment { tags, published },
         })
     }
 

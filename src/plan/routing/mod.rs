@@ -10,6 +10,7 @@ mod pool;
 mod reading;
 mod router;
 mod shares;
+mod template;
 #[cfg(test)]
 mod tests;
 pub(crate) mod traefik;
@@ -41,7 +42,7 @@ impl Routers {
         let fabios = or_usual(&prefixes.fabio, fabio::PREFIX).into_iter();
         let traefiks = traefiks.map(|prefix| Router::Traefik(traefik::Traefik::new(&prefix)));
         let fabios = fabios.map(|prefix| Router::Fabio(fabio::Fabio::new(&prefix)));
-        Self(traefiks.chain(fabios).collect())
+        Self(traefiks.chain(fabios).chain([Router::Template]).collect())
     }
 
     /// Those that `agents` know, and those that `given` adds.
@@ -60,6 +61,7 @@ impl Routers {
             match router {
                 Router::Traefik(traefik) => prefixes.traefik.insert(traefik.prefix().into()),
                 Router::Fabio(fabio) => prefixes.fabio.insert(fabio.prefix().into()),
+                Router::Template => continue,
             };
         }
         prefixes
@@ -68,7 +70,7 @@ impl Routers {
     fn traefiks(&self) -> impl Iterator<Item = &traefik::Traefik> {
         self.0.iter().filter_map(|router| match router {
             Router::Traefik(traefik) => Some(traefik),
-            Router::Fabio(_) => None,
+            Router::Fabio(_) | Router::Template => None,
         })
     }
 }

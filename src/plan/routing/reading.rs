@@ -57,7 +57,8 @@ impl Reading {
     pub(crate) fn why_unsplit(&self) -> String {
         if self.routes.is_empty() {
             return "its tags have no Traefik router and no Fabio route; add one, or pass \
-                    --traefik-api if the router is defined elsewhere"
+                    --traefik-api if the router is defined elsewhere; if a template routes it, \
+                    first deploy it with perch_router = \"template\""
                 .into();
         }
         let reasons = self.routes.iter().filter_map(Route::why_unsplit);

@@ -5,7 +5,7 @@ use std::fmt;
 
 use super::fabio::Fabio;
 use super::traefik::{Seen, Traefik};
-use super::{Applicant, Pool, Reading};
+use super::{Applicant, Pool, Reading, template};
 use crate::model::{Keeper, Share, StoredSplit};
 
 /// A load balancer, as far as it can be told from another: by the prefix of its tags.
@@ -13,12 +13,15 @@ use crate::model::{Keeper, Share, StoredSplit};
 pub(super) enum Router {
     Traefik(Traefik),
     Fabio(Fabio),
+    /// All that templates configure. They read no tags.
+    Template,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
 pub(crate) enum RouterKind {
     Traefik,
     Fabio,
+    Template,
 }
 
 impl RouterKind {
@@ -30,7 +33,10 @@ impl RouterKind {
 
 impl fmt::Display for RouterKind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Debug::fmt(self, f)
+        match self {
+            Self::Template => f.pad("templates"),
+            _ => fmt::Debug::fmt(self, f),
+        }
     }
 }
 
@@ -60,6 +66,7 @@ impl Router {
         match self {
             Self::Traefik(_) => RouterKind::Traefik,
             Self::Fabio(_) => RouterKind::Fabio,
+            Self::Template => RouterKind::Template,
         }
     }
 
@@ -68,6 +75,7 @@ impl Router {
         match self {
             Self::Traefik(traefik) => traefik.owns(tag),
             Self::Fabio(fabio) => fabio.owns(tag),
+            Self::Template => false,
         }
     }
 
@@ -75,7 +83,7 @@ impl Router {
     pub(super) fn off(&self) -> Option<String> {
         match self {
             Self::Traefik(traefik) => Some(traefik.off()),
-            Self::Fabio(_) => None,
+            Self::Fabio(_) | Self::Template => None,
         }
     }
 
@@ -84,6 +92,15 @@ impl Router {
         match self {
             Self::Traefik(traefik) => traefik.serves(tags),
             Self::Fabio(fabio) => tags.iter().any(|tag| fabio.owns(tag)),
+            Self::Template => false,
+        }
+    }
+
+    /// Whether the pool's own entries ask it for any route.
+    pub(super) fn routes(&self, pool: &Pool) -> bool {
+        match self {
+            Self::Template => template::routes(pool),
+            _ => pool.fronts().any(|front| self.serves(&front.tags)),
         }
     }
 
@@ -92,6 +109,7 @@ impl Router {
         match self {
             Self::Traefik(traefik) => traefik.rules(tags),
             Self::Fabio(fabio) => fabio.rules(tags),
+            Self::Template => Vec::new(),
         }
     }
 
@@ -106,6 +124,7 @@ impl Router {
         match self {
             Self::Traefik(traefik) => traefik.guard(name, tags, production),
             Self::Fabio(fabio) => fabio.guard(tags, production),
+            Self::Template => BTreeSet::new(),
         }
     }
 
@@ -113,14 +132,14 @@ impl Router {
     pub(super) fn conform(&self, tags: &mut Vec<String>, promoted: &[String]) -> Option<String> {
         match self {
             Self::Traefik(traefik) => traefik.conform(tags, promoted),
-            Self::Fabio(_) => None,
+            Self::Fabio(_) | Self::Template => None,
         }
     }
 
     /// Drops the tags that would harm its other services.
     pub(super) fn sanitize(&self, tags: &mut Vec<String>) -> BTreeSet<String> {
         match self {
-            Self::Traefik(_) => BTreeSet::new(),
+            Self::Traefik(_) | Self::Template => BTreeSet::new(),
             Self::Fabio(fabio) => fabio.sanitize(tags),
         }
     }
@@ -134,7 +153,7 @@ impl Router {
     ) -> Vec<String> {
         match self {
             Self::Traefik(traefik) => traefik.conflicts(old, new, witness),
-            Self::Fabio(_) => Vec::new(),
+            Self::Fabio(_) | Self::Template => Vec::new(),
         }
     }
 
@@ -143,6 +162,7 @@ impl Router {
         match self {
             Self::Traefik(traefik) => traefik.set_apart(name, tags, canary_tags),
             Self::Fabio(fabio) => drop(fabio.guard(canary_tags, &[(name, tags)])),
+            Self::Template => {}
         }
     }
 
@@ -151,6 +171,7 @@ impl Router {
         match self {
             Self::Traefik(traefik) => traefik.equip(canary, pool, tags),
             Self::Fabio(fabio) => fabio.equip(canary, pool, tags),
+            Self::Template => {}
         }
     }
 
@@ -159,6 +180,7 @@ impl Router {
         match self {
             Self::Traefik(traefik) => traefik.shut(name, own, tags),
             Self::Fabio(fabio) => fabio.shut(own, tags),
+            Self::Template => {}
         }
     }
 
@@ -167,6 +189,7 @@ impl Router {
         match self {
             Self::Traefik(traefik) => traefik.read(pool, witness, reading),
             Self::Fabio(fabio) => fabio.read(pool, witness, reading),
+            Self::Template => template::read(pool, reading),
         }
     }
 
@@ -177,6 +200,7 @@ impl Router {
             Self::Fabio(fabio) => {
                 Some(pool.in_effect(fabio.shares(pool).max().unwrap_or_default()))
             }
+            Self::Template => Some(pool.in_effect(template::published(pool).unwrap_or_default())),
         }
     }
 
@@ -190,13 +214,14 @@ impl Router {
         match self {
             Self::Traefik(traefik) => traefik.confirm(pool, stored, witness),
             Self::Fabio(fabio) => fabio.confirm(pool, pool.share(stored)?),
+            Self::Template => template::confirm(pool, stored),
         }
     }
 
     pub(super) fn metric_names(&self, pool: &Pool) -> MetricNames {
         match self {
             Self::Traefik(traefik) => traefik.metric_names(pool),
-            Self::Fabio(_) => MetricNames::default(),
+            Self::Fabio(_) | Self::Template => MetricNames::default(),
         }
     }
 }

@@ -1,7 +1,7 @@
 //! What the load balancers do with a pool's requests.
 
 use super::router::Router;
-use super::{Intrusion, MetricNames, Pool, Reading, Routers, Witness, traefik};
+use super::{Intrusion, MetricNames, Pool, Reading, Routers, Witness, template, traefik};
 use crate::model::{Instance, Share, StoredSplit};
 
 impl Routers {
@@ -36,6 +36,7 @@ impl Routers {
     }
 
     /// The most that the canaries get of any production route. `None` if that cannot be told.
+    /// Templates count with what is [published](Self::published).
     pub(crate) fn share(&self, pool: &Pool, stored: &StoredSplit, seen: &Witness) -> Option<Share> {
         let of = |router: &Router| {
             let mut reading = Reading::default();
@@ -49,6 +50,11 @@ impl Routers {
         };
         let mut shares = self.0.iter().map(of);
         shares.try_fold(Share::NONE, |most, share| Some(most.max(share?)))
+    }
+
+    /// The share that templates are told, if any route the pool. What they run cannot be seen.
+    pub(crate) fn published(&self, pool: &Pool) -> Option<Share> {
+        template::published(pool)
     }
 
     /// Fails, saying what is seen instead, until all run the share in `stored`.
@@ -72,8 +78,7 @@ impl Routers {
     pub(crate) fn metric_names(&self, pool: &Pool) -> Option<MetricNames> {
         // Traefik may give a default service to an entry whose users all come through Fabio. An
         // entry with no route in its tags has its router elsewhere in Traefik.
-        let has_route = |router: &&Router| pool.fronts().any(|front| router.serves(&front.tags));
-        let mut serving = Vec::from_iter(self.0.iter().filter(has_route));
+        let mut serving = Vec::from_iter(self.0.iter().filter(|router| router.routes(pool)));
         if serving.is_empty() {
             serving.extend(&self.0);
         }

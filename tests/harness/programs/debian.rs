@@ -1,15 +1,15 @@
-//! Docker and all that it needs, from Debian's packages. They are unpacked and not installed, since
-//! installing them would start a Docker on the machine's own network.
+//! Docker, HAProxy and nginx, from Debian's packages. They are unpacked and not installed, since
+//! installing them would start each on the machine's own network.
 
 use std::env;
 use std::fs;
-use std::os::unix::fs::symlink;
+use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::Context;
 
-use super::{Program, cache, run};
+use super::{Program, cache, on_path, run, selected, variable};
 
 /// Its version is whichever the machine's release of Debian has.
 const DOCKERD: Program = Program {
@@ -32,13 +32,68 @@ const PACKAGES: [&str; 12] = [
     "tini",
 ];
 
-/// The directory that the packages are unpacked into.
+/// A program in `/usr/sbin`, in the package of its name.
+#[derive(Clone, Copy)]
+pub struct Packaged {
+    pub name: &'static str,
+    /// The packages of those that a machine may lack.
+    libraries: &'static [&'static str],
+}
+
+pub const HAPROXY: Packaged = Packaged {
+    name: "haproxy",
+    libraries: &[
+        "liblua5.3-0",
+        "libopentracing-c-wrapper0",
+        "libopentracing1",
+    ],
+};
+pub const NGINX: Packaged = Packaged {
+    name: "nginx",
+    libraries: &[],
+};
+
+impl Packaged {
+    /// The binary that `PERCH_TEST_<NAME>` selects, or the one on the `PATH`, or Debian's.
+    pub fn locate(self) -> anyhow::Result<PathBuf> {
+        let name = self.name;
+        if let Some(path) = selected(name)?.or_else(|| on_path(name)) {
+            return Ok(path);
+        }
+        let program = Program { name, ..DOCKERD };
+        let unpacked = program.install_once(&cache()?, |prefix| self.unpack(prefix));
+        unpacked.with_context(|| {
+            format!(
+                "cannot unpack {name} from Debian's packages; {} can name a binary instead",
+                variable(name)
+            )
+        })
+    }
+
+    fn unpack(self, prefix: &Path) -> anyhow::Result<()> {
+        let (name, arch) = (self.name, env::consts::ARCH);
+        unpack(prefix, &[&[name], self.libraries].concat())?;
+        // A job runs it, so it has to find its libraries by itself.
+        let script = format!(
+            "#!/bin/sh\nusr=$(dirname \"$0\")/../usr\n\
+             LD_LIBRARY_PATH=\"$usr/lib/{arch}-linux-gnu:$usr/lib\" exec \"$usr/sbin/{name}\" \"$@\"\n"
+        );
+        let path = prefix.join("bin").join(name);
+        fs::write(&path, script)?;
+        Ok(fs::set_permissions(
+            path,
+            fs::Permissions::from_mode(0o755),
+        )?)
+    }
+}
+
+/// The directory that Docker's packages are unpacked into.
 pub(crate) struct Packages(PathBuf);
 
 impl Packages {
     pub(crate) fn locate() -> anyhow::Result<Self> {
         let dockerd = DOCKERD
-            .install_once(&cache()?, unpack)
+            .install_once(&cache()?, unpack_docker)
             .context("cannot unpack Docker from Debian's packages")?;
         let prefix = dockerd.ancestors().nth(2).context("no prefix")?;
         Ok(Self(prefix.to_owned()))
@@ -72,7 +127,7 @@ impl Packages {
     }
 }
 
-fn unpack(prefix: &Path) -> anyhow::Result<()> {
+fn unpack(prefix: &Path, packages: &[&str]) -> anyhow::Result<()> {
     fs::create_dir_all(prefix.join("bin"))?;
     let downloads = tempfile::tempdir_in(prefix)?;
     // With lists of its own, apt neither needs nor changes the machine's.
@@ -92,14 +147,18 @@ fn unpack(prefix: &Path) -> anyhow::Result<()> {
             .args(args))
     };
     apt(&["update"])?;
-    apt(&[&["download"], &PACKAGES[..]].concat())?;
+    apt(&[&["download"], packages].concat())?;
     for entry in fs::read_dir(&downloads)? {
         let file = entry?.path();
         if file.extension().is_some_and(|ending| ending == "deb") {
             run(Command::new("dpkg").arg("--extract").arg(file).arg(prefix))?;
         }
     }
+    Ok(())
+}
 
+fn unpack_docker(prefix: &Path) -> anyhow::Result<()> {
+    unpack(prefix, &PACKAGES)?;
     for (name, target) in [
         ("dockerd", "../usr/sbin/dockerd"),
         ("docker-proxy", "../usr/sbin/docker-proxy"),

@@ -12,6 +12,7 @@ use std::sync::OnceLock;
 use anyhow::{Context, anyhow, ensure};
 
 pub(crate) use debian::Packages;
+pub use debian::{HAPROXY, NGINX, Packaged};
 pub use release::Release;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -193,15 +194,15 @@ fn cache() -> anyhow::Result<PathBuf> {
 }
 
 fn conda_client() -> Option<PathBuf> {
-    let path = env::var_os("PATH")?;
-    let on_path = |name| {
-        env::split_paths(&path)
-            .map(|dir| dir.join(name))
-            .find(|file| file.is_file())
-    };
     ["micromamba", "mamba", "conda"]
         .into_iter()
         .find_map(on_path)
+}
+
+fn on_path(name: &str) -> Option<PathBuf> {
+    env::split_paths(&env::var_os("PATH")?)
+        .map(|dir| dir.join(name))
+        .find(|file| file.is_file())
 }
 
 fn run(command: &mut Command) -> anyhow::Result<()> {

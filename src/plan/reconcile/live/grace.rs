@@ -2,7 +2,7 @@
 //! swap.
 
 use super::{carried, retire_old_probes};
-use crate::model::{Candidacy, Health, Registration, template};
+use crate::model::{Candidacy, Health, Registration, Share, template};
 use crate::plan::reconcile::handoff::OVERLAP;
 use crate::plan::reconcile::pass::Pass;
 use crate::plan::reconcile::registration::Subject;
@@ -34,8 +34,9 @@ impl Pass<'_> {
         self.keep_until(entry, end, why, Reason::GraceOver);
 
         let tags = self.without_share(subject, entry);
-        let has_share =
-            tags != entry.instance.tags || entry.instance.meta.contains_key(Candidacy::SWAPS_KEY);
+        let has_share = tags != entry.instance.tags
+            || entry.instance.meta.contains_key(Candidacy::SWAPS_KEY)
+            || entry.instance.published_share() > Some(Share::NONE);
         let Some(stable) = stable.filter(|_| self.now < end && has_share) else {
             return;
         };
@@ -89,6 +90,9 @@ impl Pass<'_> {
             ..stable.clone()
         };
         wanted.meta.remove(Candidacy::SWAPS_KEY);
+        if instance.published_share().is_some() {
+            wanted.publish(Some(Share::NONE));
+        }
         for key in [Registration::CHECKS_KEY, Registration::UNPROBED_KEY] {
             wanted.meta.remove(key);
             let value = stable.meta.get(key).cloned();

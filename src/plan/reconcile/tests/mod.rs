@@ -7,4 +7,5 @@ mod promotion;
 mod simulation;
 mod static_on_failure;
 mod swaps;
+mod templates;
 pub(crate) mod world;

@@ -22,7 +22,7 @@ fn split(world: &mut World, share: &str) {
 }
 
 /// Two canaries of a group of `count`, on node b, and one old instance on node a.
-fn release(spec: &ServiceSpec, count: usize) -> (World, Agent) {
+pub(super) fn release(spec: &ServiceSpec, count: usize) -> (World, Agent) {
     let (mut world, mut b) = (World::new(), Agent::on("b"));
     let group = GroupProgress {
         desired_canaries: 2,

@@ -1,0 +1,209 @@
+# HAProxy in front of one service that has perch_router = "template". See docs/templates.md.
+#
+#   nomad job run -var stable_name=web-stable -var canary_name=web-canary deploy/haproxy.nomad.hcl
+
+variable "stable_name" {
+  description = "The promoted instances' name in Consul. With provider = \"nomad\" it is the service's own."
+  default     = "web-stable"
+}
+
+variable "canary_name" {
+  default = "web-canary"
+}
+
+variable "port" {
+  default = 8000
+}
+
+variable "driver" {
+  default = "docker"
+
+  validation {
+    condition     = var.driver == "docker" || var.driver == "raw_exec"
+    error_message = "The driver must be docker or raw_exec."
+  }
+}
+
+variable "image" {
+  description = "For the docker driver."
+  default     = "haproxy:3.2"
+}
+
+variable "haproxy" {
+  description = "For raw_exec: path of the HAProxy binary on the nodes."
+  default     = "/usr/sbin/haproxy"
+}
+
+job "haproxy" {
+  group "haproxy" {
+    network {
+      port "web" {
+        static = var.port
+      }
+    }
+
+    # With Consul's ACLs, this has Nomad get a token for the template.
+    consul {}
+
+    service {
+      name     = "haproxy"
+      provider = "nomad"
+      port     = "web"
+
+      check {
+        type     = "tcp"
+        interval = "2s"
+        timeout  = "2s"
+      }
+    }
+
+    update {
+      min_healthy_time = "2s"
+    }
+
+    task "haproxy" {
+      driver      = var.driver
+      kill_signal = "SIGTERM"
+
+      dynamic "config" {
+        for_each = var.driver == "docker" ? [1] : []
+        content {
+          image        = var.image
+          network_mode = "host"
+          command      = "/bin/sh"
+          args         = ["${NOMAD_TASK_DIR}/run.sh", "haproxy"]
+        }
+      }
+
+      dynamic "config" {
+        for_each = var.driver == "raw_exec" ? [1] : []
+        content {
+          command = "/bin/sh"
+          args    = ["${NOMAD_TASK_DIR}/run.sh", var.haproxy]
+        }
+      }
+
+      template {
+        destination   = "local/haproxy.cfg"
+        change_mode   = "signal"
+        change_signal = "SIGUSR2"
+
+        # Nomad's defaults would hold each change back for 5 to 10 s, and up to 4 minutes.
+        splay = "0s"
+        wait {
+          min = "200ms"
+          max = "1s"
+        }
+
+        data = <<-EOT
+          {{- /* Prints an instance's address and port, unless they are anything else. */ -}}
+          {{- define "address" -}}
+            {{- $byte := "(25[0-5]|2[0-4][0-9]|1[0-9][0-9]|[1-9]?[0-9])" -}}
+            {{- $word := "[0-9a-fA-F]{1,4}" -}}
+            {{- $words := printf "(%s(:%s)*)?" $word $word -}}
+            {{- $v4 := printf "^(%s[.]){3}%s$" $byte $byte -}}
+            {{- $v6 := printf "^((%s:){7}%s|%s::%s)$" $word $word $words $words -}}
+            {{- if or (lt .Port 1) (gt .Port 65535) -}}
+            {{- else if regexMatch $v4 .Address -}}
+              {{- .Address }}:{{ .Port -}}
+            {{- else if and (regexMatch $v6 .Address) (le (len (split ":" .Address)) 8) -}}
+              [{{ .Address }}]:{{ .Port -}}
+            {{- end -}}
+          {{- end -}}
+
+          {{- $promoted := "" -}}
+          {{- range service "${var.stable_name}|passing,warning" -}}
+            {{- $address := executeTemplate "address" . -}}
+            {{- if and $address (eq (index .ServiceMeta "perch-role") "stable") -}}
+              {{- $promoted = printf "%s %s" $promoted $address -}}
+            {{- end -}}
+          {{- end -}}
+
+          {{- /* Canaries at 0 get nothing. While the others differ, the lowest share holds. */ -}}
+          {{- $canaries := "" -}}
+          {{- $share := 10000 -}}
+          {{- range service "${var.canary_name}" -}}
+            {{- $address := executeTemplate "address" . -}}
+            {{- $now := index .ServiceMeta "perch-share-now" -}}
+            {{- if and $address (regexMatch "^([1-9][0-9]{0,3}|10000)$" $now) -}}
+              {{- $canaries = printf "%s %s" $canaries $address -}}
+              {{- if lt (parseInt $now) $share }}{{ $share = parseInt $now }}{{ end -}}
+            {{- end -}}
+          {{- end -}}
+          {{- if not $canaries }}{{ $share = 0 }}{{ else if not $promoted }}{{ $share = 10000 }}{{ end -}}
+
+          global
+            maxconn 4096
+            hard-stop-after 5m
+
+          defaults
+            mode http
+            balance roundrobin
+            option forwardfor
+            option redispatch 1
+            timeout connect 5s
+            timeout client 60s
+            timeout server 60s
+            # A reload leaves an idle connection open for one more request, which the old
+            # configuration routes. The timeout must therefore fit into the shutdown_delay.
+            option idle-close-on-response
+            timeout http-keep-alive 5s
+
+          frontend web
+            bind {{ env "NOMAD_ADDR_web" }}
+            # Weights end at 256, which is too coarse for a share.
+            use_backend canaries if { rand(10000) lt {{ $share }} }
+            default_backend promoted
+
+          backend promoted
+          {{- range $n, $address := split " " $promoted }}
+            server promoted{{ $n }} {{ $address }}
+          {{- end }}
+
+          backend canaries
+          {{- range $n, $address := split " " $canaries }}
+            server canary{{ $n }} {{ $address }}
+          {{- end }}
+        EOT
+      }
+
+      # HAProxy ignores a signal that comes during a reload. So each configuration gets a socket of
+      # its own, and this script repeats the signal until that socket is there.
+      template {
+        destination = "local/run.sh"
+        change_mode = "noop"
+
+        data = <<-EOT
+          trap : USR2
+          cd "$NOMAD_TASK_DIR" || exit
+          number=0
+
+          take() {
+            number=$((number + 1))
+            rm -f loaded-*.sock
+            cp haproxy.cfg taken.cfg
+            printf '\nglobal\n  stats socket unix@loaded-%s.sock mode 600 level user\n' $number |
+              cat taken.cfg - > next.cfg
+            mv next.cfg running.cfg
+          }
+
+          take
+          (trap '' USR2; exec "$1" -W -db -f running.cfg) &
+          master=$!
+          trap 'kill -USR1 $master; wait $master; exit' TERM INT
+
+          while sleep 1 & wait $!; kill -0 $master; do
+            cmp -s haproxy.cfg taken.cfg || take
+            [ -S loaded-$number.sock ] || kill -USR2 $master
+          done
+          exit 1
+        EOT
+      }
+
+      resources {
+        cpu    = 500
+        memory = 256
+      }
+    }
+  }
+}

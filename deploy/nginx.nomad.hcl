@@ -1,0 +1,202 @@
+# nginx in front of one service that has perch_router = "template". See docs/templates.md.
+#
+#   nomad job run -var stable_name=web-stable -var canary_name=web-canary deploy/nginx.nomad.hcl
+
+variable "stable_name" {
+  description = "The promoted instances' name in Consul. With provider = \"nomad\" it is the service's own."
+  default     = "web-stable"
+}
+
+variable "canary_name" {
+  default = "web-canary"
+}
+
+variable "port" {
+  default = 8000
+}
+
+variable "driver" {
+  default = "docker"
+
+  validation {
+    condition     = var.driver == "docker" || var.driver == "raw_exec"
+    error_message = "The driver must be docker or raw_exec."
+  }
+}
+
+variable "image" {
+  description = "For the docker driver."
+  default     = "nginx:1.28"
+}
+
+variable "nginx" {
+  description = "For raw_exec: path of the nginx binary on the nodes."
+  default     = "/usr/sbin/nginx"
+}
+
+job "nginx" {
+  group "nginx" {
+    network {
+      port "web" {
+        static = var.port
+      }
+    }
+
+    # With Consul's ACLs, this has Nomad get a token for the template.
+    consul {}
+
+    service {
+      name     = "nginx"
+      provider = "nomad"
+      port     = "web"
+
+      check {
+        type     = "tcp"
+        interval = "2s"
+        timeout  = "2s"
+      }
+    }
+
+    update {
+      min_healthy_time = "2s"
+    }
+
+    task "nginx" {
+      driver      = var.driver
+      kill_signal = "SIGQUIT"
+
+      dynamic "config" {
+        for_each = var.driver == "docker" ? [1] : []
+        content {
+          image        = var.image
+          network_mode = "host"
+          command      = "nginx"
+          args         = ["-e", "stderr", "-p", "${NOMAD_TASK_DIR}", "-c", "nginx.conf"]
+        }
+      }
+
+      dynamic "config" {
+        for_each = var.driver == "raw_exec" ? [1] : []
+        content {
+          command = var.nginx
+          args    = ["-e", "stderr", "-p", "${NOMAD_TASK_DIR}", "-c", "nginx.conf"]
+        }
+      }
+
+      template {
+        destination   = "local/nginx.conf"
+        change_mode   = "signal"
+        change_signal = "SIGHUP"
+
+        # Nomad's defaults would hold each change back for 5 to 10 s, and up to 4 minutes.
+        splay = "0s"
+        wait {
+          min = "200ms"
+          max = "1s"
+        }
+
+        data = <<-EOT
+          {{- /* Prints an instance's address and port, unless they are anything else. */ -}}
+          {{- define "address" -}}
+            {{- $byte := "(25[0-5]|2[0-4][0-9]|1[0-9][0-9]|[1-9]?[0-9])" -}}
+            {{- $word := "[0-9a-fA-F]{1,4}" -}}
+            {{- $words := printf "(%s(:%s)*)?" $word $word -}}
+            {{- $v4 := printf "^(%s[.]){3}%s$" $byte $byte -}}
+            {{- $v6 := printf "^((%s:){7}%s|%s::%s)$" $word $word $words $words -}}
+            {{- if or (lt .Port 1) (gt .Port 65535) -}}
+            {{- else if regexMatch $v4 .Address -}}
+              {{- .Address }}:{{ .Port -}}
+            {{- else if and (regexMatch $v6 .Address) (le (len (split ":" .Address)) 8) -}}
+              [{{ .Address }}]:{{ .Port -}}
+            {{- end -}}
+          {{- end -}}
+
+          {{- $promoted := "" -}}
+          {{- range service "${var.stable_name}|passing,warning" -}}
+            {{- $address := executeTemplate "address" . -}}
+            {{- if and $address (eq (index .ServiceMeta "perch-role") "stable") -}}
+              {{- $promoted = printf "%s %s" $promoted $address -}}
+            {{- end -}}
+          {{- end -}}
+
+          {{- /* Canaries at 0 get nothing. While the others differ, the lowest share holds. */ -}}
+          {{- $canaries := "" -}}
+          {{- $share := 10000 -}}
+          {{- range service "${var.canary_name}" -}}
+            {{- $address := executeTemplate "address" . -}}
+            {{- $now := index .ServiceMeta "perch-share-now" -}}
+            {{- if and $address (regexMatch "^([1-9][0-9]{0,3}|10000)$" $now) -}}
+              {{- $canaries = printf "%s %s" $canaries $address -}}
+              {{- if lt (parseInt $now) $share }}{{ $share = parseInt $now }}{{ end -}}
+            {{- end -}}
+          {{- end -}}
+          {{- if not $canaries }}{{ $share = 0 }}{{ else if not $promoted }}{{ $share = 10000 }}{{ end -}}
+
+          daemon off;
+          pid nginx.pid;
+          error_log stderr;
+          worker_shutdown_timeout 5m;
+
+          events {
+            worker_connections 4096;
+          }
+
+          http {
+            access_log off;
+            client_body_temp_path body;
+            proxy_temp_path proxy;
+            fastcgi_temp_path fastcgi;
+            scgi_temp_path scgi;
+            uwsgi_temp_path uwsgi;
+
+            # A reload closes idle connections, and a request that is on its way into one is lost.
+            keepalive_timeout 0;
+
+            {{- if $promoted }}
+            upstream promoted {
+              {{- range split " " $promoted }}
+              server {{ . }} max_fails=0;
+              {{- end }}
+            }
+            {{- end }}
+
+            {{- if $canaries }}
+            upstream canaries {
+              {{- range split " " $canaries }}
+              server {{ . }} max_fails=0;
+              {{- end }}
+            }
+            {{- end }}
+
+            split_clients $request_id $side {
+              {{- if and (gt $share 0) (lt $share 10000) }}
+              {{ printf "%d.%02d" (divide 100 $share) (modulo 100 $share) }}% canaries;
+              {{- end }}
+              * {{ if eq $share 10000 }}canaries{{ else }}promoted{{ end }};
+            }
+
+            server {
+              listen {{ env "NOMAD_ADDR_web" }};
+
+              location / {
+                {{- if or $promoted $canaries }}
+                proxy_pass http://$side;
+                proxy_http_version 1.1;
+                proxy_set_header Host $http_host;
+                proxy_set_header X-Forwarded-For $proxy_add_x_forwarded_for;
+                {{- else }}
+                return 503;
+                {{- end }}
+              }
+            }
+          }
+        EOT
+      }
+
+      resources {
+        cpu    = 500
+        memory = 256
+      }
+    }
+  }
+}

@@ -96,38 +96,30 @@ job "nginx" {
         }
 
         data = <<-EOT
-          {{- /* Prints an instance's address and port, unless they are anything else. */ -}}
-          {{- define "address" -}}
-            {{- $byte := "(25[0-5]|2[0-4][0-9]|1[0-9][0-9]|[1-9]?[0-9])" -}}
-            {{- $word := "[0-9a-fA-F]{1,4}" -}}
-            {{- $words := printf "(%s(:%s)*)?" $word $word -}}
-            {{- $v4 := printf "^(%s[.]){3}%s$" $byte $byte -}}
-            {{- $v6 := printf "^((%s:){7}%s|%s::%s)$" $word $word $words $words -}}
-            {{- if or (lt .Port 1) (gt .Port 65535) -}}
-            {{- else if regexMatch $v4 .Address -}}
-              {{- .Address }}:{{ .Port -}}
-            {{- else if and (regexMatch $v6 .Address) (le (len (split ":" .Address)) 8) -}}
-              [{{ .Address }}]:{{ .Port -}}
-            {{- end -}}
-          {{- end -}}
+          {{- /* Only IP addresses and numbers are taken from the catalog, so it cannot spoil this file. */ -}}
+          {{- $byte := "(25[0-5]|2[0-4][0-9]|1[0-9][0-9]|[1-9]?[0-9])" -}}
+          {{- $word := "[0-9a-fA-F]{1,4}" -}}
+          {{- $words := printf "(%s(:%s)*)?" $word $word -}}
+          {{- $ip := printf "^((%s[.]){3}%s|(%s:){7}%s|%s::%s)$" $byte $byte $word $word $words $words -}}
 
           {{- $promoted := "" -}}
-          {{- range service "${var.stable_name}|passing,warning" -}}
-            {{- $address := executeTemplate "address" . -}}
-            {{- if and $address (eq (index .ServiceMeta "perch-role") "stable") -}}
-              {{- $promoted = printf "%s %s" $promoted $address -}}
-            {{- end -}}
-          {{- end -}}
-
-          {{- /* Canaries at 0 get nothing. While the others differ, the lowest share holds. */ -}}
           {{- $canaries := "" -}}
           {{- $share := 10000 -}}
-          {{- range service "${var.canary_name}" -}}
-            {{- $address := executeTemplate "address" . -}}
-            {{- $now := index .ServiceMeta "perch-share-now" -}}
-            {{- if and $address (regexMatch "^([1-9][0-9]{0,3}|10000)$" $now) -}}
-              {{- $canaries = printf "%s %s" $canaries $address -}}
-              {{- if lt (parseInt $now) $share }}{{ $share = parseInt $now }}{{ end -}}
+          {{- range $query := split " " "${var.stable_name}|passing,warning ${var.canary_name}" -}}
+            {{- range service $query -}}
+              {{- $is_ip := and (regexMatch $ip .Address) (le (len (split ":" .Address)) 8) -}}
+              {{- $address := printf "%s:%d" (regexReplaceAll ".*:.*" "[$0]" .Address) .Port -}}
+              {{- $now := index .ServiceMeta "perch-share-now" -}}
+              {{- if not (and $is_ip (gt .Port 0) (lt .Port 65536)) -}}
+              {{- else if ne $query "${var.canary_name}" -}}
+                {{- if eq (index .ServiceMeta "perch-role") "stable" -}}
+                  {{- $promoted = printf "%s %s" $promoted $address -}}
+                {{- end -}}
+              {{- else if regexMatch "^([1-9][0-9]{0,3}|10000)$" $now -}}
+                {{- /* A canary at 0 gets nothing. While the others differ, the lowest share holds. */ -}}
+                {{- $canaries = printf "%s %s" $canaries $address -}}
+                {{- if lt (parseInt $now) $share }}{{ $share = parseInt $now }}{{ end -}}
+              {{- end -}}
             {{- end -}}
           {{- end -}}
           {{- if not $canaries }}{{ $share = 0 }}{{ else if not $promoted }}{{ $share = 10000 }}{{ end -}}

@@ -182,7 +182,7 @@ job "haproxy" {
           take
           (trap '' USR2; exec "$1" -W -db -f running.cfg) &
           master=$!
-          trap 'kill -USR1 $master; wait $master; exit' TERM INT
+          trap 'while kill -USR1 $master 2>/dev/null; do sleep 1; done; exit 0' TERM INT
 
           while sleep 1 & wait $!; kill -0 $master; do
             cmp -s haproxy.cfg taken.cfg || take

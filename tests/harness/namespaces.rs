@@ -23,6 +23,9 @@ pub(crate) const ADDRESS: &str = "10.99.0.1";
 
 /// `/run` is shared because Docker and Nomad hand each other network namespaces as mounts in it.
 /// The overlays take the files that Docker, containerd and CNI write to fixed paths.
+///
+/// The clients share CNI's note of the last address, so a new allocation can get one that has just
+/// been freed. By default their bridges would send to its former owner for half a minute.
 const SET_UP: &str = r#"
 mount -t tmpfs -o mode=755 run /run
 for dir in /etc /opt /var/lib; do
@@ -34,6 +37,12 @@ mount --make-rshared /
 "$BUSYBOX" ip link add "$INTERFACE" type bridge
 "$BUSYBOX" ip address add "$ADDRESS/24" dev "$INTERFACE"
 "$BUSYBOX" ip link set "$INTERFACE" up
+for bridge in nomad0 nomad1; do
+  "$BUSYBOX" ip link add "$bridge" type bridge
+  for setting in base_reachable_time_ms=1000 delay_first_probe_time=1 mcast_resolicit=3 ucast_solicit=0; do
+    echo "${setting#*=}" >"/proc/sys/net/ipv4/neigh/$bridge/${setting%=*}"
+  done
+done
 exec "$@"
 "#;
 

@@ -244,6 +244,10 @@ fn a_whole_release_and_an_upgrade_of_the_agents_need_only_the_shipped_policies()
     )
     .exits(1)
     .warns("unencrypted key");
+
+    // Only the new agents, with the variable's token and certificates, are there to do this.
+    stage.nomad.stop("web");
+    stage.await_exactly(0, 0);
 }
 
 #[test]

@@ -57,7 +57,6 @@ impl Cluster {
     /// reach it, with the certificates of [`security`]. That of the first also answers DNS.
     pub fn keep_only_docker(&self) {
         self.kill_traefik();
-        self.deregister_all("server");
         security::prepare(&self.sandbox).unwrap();
         let path = |name: &str| self.sandbox.dir().join(name);
         let edit = |name: String, change: &dyn Fn(&str) -> String| {
@@ -66,7 +65,6 @@ impl Cluster {
         };
         for node in NODES {
             self.kill(&format!("perch-{node}"));
-            self.deregister_all(node);
             edit(format!("consul-{node}.json"), &|text| {
                 let mut config: Value = serde_json::from_str(text).unwrap();
                 config["ca_file"] = json!(path("cas/ca.pem"));
@@ -104,6 +102,9 @@ impl Cluster {
             |nodes| nodes.as_array().unwrap().iter().all(has_only_docker),
         );
         wait_until("perch's entries to go", || {
+            for member in ["server", NODES[0], NODES[1]] {
+                self.deregister_all(member);
+            }
             self.consul.get("catalog/services") == json!({ "consul": [] })
         });
     }

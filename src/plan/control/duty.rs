@@ -68,7 +68,8 @@ pub(crate) fn amendments(
         let is_baking = matches!(release.phase, Phase::Bake { until } if now < until + DEFERENCE)
             && release.digest == job.digest;
         let is_taken = is_latest && (dossier.driver.is_some() || duty(job, dossier) == Duty::Drive);
-        match is_taken || (has_runner && (quiet < DEFERENCE || is_baking)) {
+        let is_unread = deployment.is_none() && now.since(release.started) <= quiet;
+        match is_taken || is_unread || (has_runner && (quiet < DEFERENCE || is_baking)) {
             true => release,
             false => settled(&release, deployment, now),
         }
@@ -182,6 +183,29 @@ mod tests {
             (scene.duty(), scene.amended(60)[0].result),
             (Duty::Drive, None)
         );
+    }
+
+    #[test]
+    fn a_record_that_is_newer_than_the_read_of_nomad_is_left_open() {
+        let scene = Scene::new(&["perch"]);
+        let result = |age, quiet| {
+            let release = &scene.dossier.releases[0];
+            let [age, quiet] = [age, quiet].map(Duration::from_secs);
+            let dossier = Dossier {
+                releases: vec![release.clone()],
+                ..Dossier::default()
+            };
+            amendments(
+                (&release.job_ref(), &scene.job),
+                &dossier,
+                &[],
+                quiet,
+                release.started + age,
+            )[0]
+            .result
+        };
+        assert_eq!([result(1, 0), result(90, 100)], [None, None]);
+        assert_eq!(result(90, 1), Some(Ending::Superseded));
     }
 
     #[test]

@@ -1,5 +1,7 @@
 //! Bringing a record up to date from Nomad alone, for a release that no runner is recording.
 
+use std::time::Duration;
+
 use crate::model::{Deployment, DeploymentStatus, Ending, Phase, Release, Timestamp, Verdict};
 
 /// What `release` should say, given its deployment; `None` for that if Nomad has collected it.
@@ -38,6 +40,8 @@ pub(crate) fn settled(
             }
             return release;
         }
+        // Nomad is read before Consul, and may not have had the deployment yet.
+        None if now.since(release.started) < Duration::from_secs(60) => return release,
         _ if harm.is_some() => (Ending::Failed, harm),
         Some((DeploymentStatus::Successful, _)) => (Ending::Complete, None),
         Some((DeploymentStatus::Superseded, _)) => (Ending::Superseded, nomads),

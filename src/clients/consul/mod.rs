@@ -4,6 +4,8 @@ mod instance;
 mod kv;
 mod lease;
 mod registration;
+#[cfg(test)]
+mod released;
 mod releases;
 mod splits;
 mod survey;

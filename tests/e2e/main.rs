@@ -43,4 +43,5 @@ mod swaps;
 mod templates;
 mod traefik_file;
 mod unusual_jobs;
+mod upgrade;
 mod verify_command;

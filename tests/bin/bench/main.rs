@@ -4,8 +4,10 @@ mod changes;
 mod commands;
 mod footprint;
 mod handoff;
+mod releases;
 mod replay;
 mod routing;
+mod soak;
 mod stats;
 
 use clap::{Parser, ValueEnum};
@@ -14,8 +16,16 @@ use clap::{Parser, ValueEnum};
 #[derive(Parser)]
 #[command(name = "cargo measure", bin_name = "cargo measure")]
 struct Args {
-    /// What to measure [default: everything, in about 30 minutes]
+    /// What to measure [default: everything but the soak]
     parts: Vec<Part>,
+
+    /// How many releases the soak makes
+    #[arg(long, default_value_t = 1000)]
+    releases: usize,
+
+    /// What the soak picks its releases and faults by
+    #[arg(long, default_value_t = 1)]
+    seed: u64,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -42,21 +52,36 @@ enum Part {
     File,
     /// `perch verify` beside wrk
     Verify,
+    /// How soon the controller acts on healthy canaries, and on a failing verdict
+    Reactions,
+    /// Requests that reach a bad version before it is rolled back
+    Exposure,
+    /// `perch rollback` beside `nomad job revert`
+    Rollback,
+    /// Many releases under load and faults
+    Soak,
 }
 
 fn main() {
-    let Args { parts } = Args::parse();
+    let Args {
+        parts,
+        releases,
+        seed,
+    } = Args::parse();
     harness::programs::use_release_perch().unwrap();
     let wanted = |part| parts.is_empty() || parts.contains(&part);
     println!("| Measure | perch | Baseline |\n|---|---|---|");
 
     // Nomad's CLI takes minutes of doing nothing, so it waits on its own cluster meanwhile.
     let exits = wanted(Part::Exits).then(commands::start_exits);
-    let all: [(Part, fn()); 10] = [
+    let all: [(Part, fn()); 13] = [
         (Part::Latency, handoff::latency),
         (Part::Split, routing::split),
         (Part::Changes, changes::gaps),
         (Part::Ready, commands::ready),
+        (Part::Reactions, releases::reactions),
+        (Part::Exposure, releases::exposure),
+        (Part::Rollback, releases::rollback),
         (Part::Replay, replay::thousand),
         (Part::File, routing::file),
         (Part::Verify, commands::verify),
@@ -68,4 +93,7 @@ fn main() {
         .filter(|(part, _)| wanted(*part))
         .for_each(|(_, measure)| measure());
     exits.into_iter().for_each(|finish| finish());
+    if parts.contains(&Part::Soak) {
+        soak::run(releases, seed);
+    }
 }

@@ -1,0 +1,178 @@
+//! How soon a judged release acts, and how much harm a bad version does before it is gone.
+
+use std::time::{Duration, Instant};
+
+use harness::cluster::Cluster;
+use harness::job::{Job, SECOND};
+use harness::load::Route;
+use harness::wait_until;
+use serde_json::{Value, json};
+
+use crate::stats::{Times, row, spin};
+
+fn perch(cluster: &Cluster, args: &[&str]) -> Value {
+    let output = cluster.perch("server").args(args).arg("--json").output();
+    serde_json::from_slice(&output.unwrap().stdout).unwrap()
+}
+
+pub fn reactions() {
+    let cluster = Cluster::with_agents();
+    // It fails the step the moment that the file is there.
+    let script = "until [ -e harm ]; do sleep 0.002; done; rm harm; exit 1";
+    let gate = format!(
+        "command \"gate\" {{ args = {} }}",
+        json!(["sh", "-c", script])
+    );
+    cluster.sandbox.write("gate.hcl", gate);
+    let job = Job::new("web")
+        .shutdown_delay(0)
+        .meta("perch_steps", "50:0s")
+        .meta("perch_analysis", "gate");
+    let job = job.update("MinHealthyTime", 2 * SECOND);
+    cluster.launch_controller(
+        "controller",
+        &["--analysis-dir", ".", "--drain", "0s", "--hold", "1m"],
+    );
+    cluster.nomad.deploy(&job);
+    let stored = || {
+        cluster
+            .consul
+            .try_get("kv/perch/v1/share/default/web?raw")
+            .unwrap_or_default()
+    };
+    let [mut first, mut cut] = [Times::default(), Times::default()];
+    for round in 0..20 {
+        let version = cluster.nomad.submit(&job.version(&format!("r{round}")));
+        let mut deployment = Value::Null;
+        spin(Instant::now(), || {
+            deployment = cluster.nomad.deployment("web");
+            deployment["JobVersion"] == version
+                && deployment["TaskGroups"]["app"]["HealthyAllocs"] == 1
+        });
+        let is_at = |share: u64| {
+            let stored = stored();
+            stored["deployment"] == deployment["ID"] && stored["share"] == share
+        };
+        first.0.push(spin(Instant::now(), || is_at(50)));
+        // Until the gate is being asked, and at any point of the second between two looks.
+        std::thread::sleep(Duration::from_millis(3000 + 50 * round));
+        cluster.sandbox.write("harm", "");
+        cut.0.push(spin(Instant::now(), || is_at(0)));
+        perch(&cluster, &["wait", "web"]);
+        cluster.nomad.await_success("web");
+    }
+    row(
+        "Canaries healthy to the controller's first share in Consul",
+        first,
+        "",
+    );
+    row("A failing gate to share 0 in Consul", cut, "");
+}
+
+pub fn exposure() {
+    let cluster = Cluster::with_agents();
+    let prometheus = cluster.launch_prometheus().unwrap();
+    let route = Route::new(&cluster.traefik.web, "web");
+    let job = Job::new("web").ordinary();
+    cluster.nomad.deploy(&job);
+    route.await_only("v1");
+    for (evidence, flags) in [
+        ("probes", ["--probe", "/"]),
+        ("Prometheus at 5%", ["--prometheus", &prometheus]),
+    ] {
+        let reached = (0..3).map(|round| {
+            let version = format!("bad-{}-{round}", flags[0].trim_matches('-'));
+            let bad = job.version(&version).env("FAIL_PERCENT", "20");
+            let (file, load) = (
+                cluster.sandbox.write("bad.json", bad.to_string()),
+                route.load(),
+            );
+            let deploy = [
+                "deploy",
+                file.to_str().unwrap(),
+                "--steps",
+                "5",
+                "--traefik-api",
+                &cluster.traefik.api,
+            ];
+            assert_eq!(
+                perch(&cluster, &[&deploy[..], &flags].concat())["result"],
+                "failed"
+            );
+            let tally = load.finish();
+            format!(
+                "{} ({} failed)",
+                tally.count(&version) + tally.failed(),
+                tally.failed()
+            )
+        });
+        let measure =
+            format!("Requests that reach a version failing one in five, judged by {evidence}");
+        row(&measure, Vec::from_iter(reached).join(", "), "");
+    }
+}
+
+pub fn rollback() {
+    let cluster = Cluster::with_agents();
+    let [mut with_perch, mut alone] = [Times::default(), Times::default()];
+    for round in 0..3 {
+        with_perch
+            .0
+            .push(last_failure(&cluster, &format!("perch-{round}"), |name| {
+                assert_eq!(perch(&cluster, &["rollback", name])["result"], "complete");
+            }));
+        alone
+            .0
+            .push(last_failure(&cluster, &format!("nomad-{round}"), |name| {
+                cluster.nomad.post(
+                    &format!("job/{name}/revert"),
+                    json!({ "JobID": name, "JobVersion": 0 }),
+                );
+                let is_healthy = |own: &Value| own["TaskGroups"]["app"]["HealthyAllocs"] == 1;
+                cluster
+                    .nomad
+                    .await_deployment(name, "a healthy canary", is_healthy);
+                cluster.nomad.promote(name);
+                cluster.nomad.await_success(name);
+            }));
+    }
+    row(
+        "A rollback to the last failed request, count 4",
+        with_perch,
+        alone,
+    );
+}
+
+/// From the start of `go_back`, for four instances that fail every request.
+fn last_failure(cluster: &Cluster, name: &str, go_back: impl FnOnce(&str) + Send) -> Duration {
+    let job = Job::new(name).ordinary().count(4).spread();
+    let job = job
+        .update("MinHealthyTime", 10 * SECOND)
+        .update("MaxParallel", 1);
+    let route = Route::new(&cluster.traefik.web, name);
+    cluster.nomad.deploy(&job);
+    let bad = job.version("v2").env("FAIL_PERCENT", "100").canaries(0);
+    cluster.nomad.deploy(
+        &bad.update("MaxParallel", 4)
+            .update("MinHealthyTime", SECOND),
+    );
+    cluster.nomad.await_stopped(name);
+    wait_until("the bad version", || {
+        route.request().is_err_and(|why| why.starts_with("500"))
+    });
+    let (start, mut last) = (Instant::now(), Duration::ZERO);
+    std::thread::scope(|scope| {
+        let going = scope.spawn(|| {
+            go_back(name);
+            cluster.nomad.await_stopped(name);
+        });
+        while !going.is_finished() {
+            if route.request().is_err() {
+                last = start.elapsed();
+            }
+            std::thread::sleep(Duration::from_millis(10));
+        }
+    });
+    cluster.nomad.stop(name);
+    last
+}

@@ -159,15 +159,17 @@ impl Cluster {
             // Nomad looks for Consul as it starts, and after that only every 15 s.
             let own_checks = format!("{}/v1/health/node/{}", url(client.consul_http), client.name);
             let name = format!("consul-{}", client.name);
-            match self.ready(&name, &own_checks, lists_one) {
-                // With ACLs, Consul 1.7.3 starts this routine just before it creates the list of
-                // servers that the routine reads, and crashes when it loses that race.
-                Err(_) if self.sandbox.log(&name).contains("monitorACLMode") => {
-                    self.restart(&name)?;
-                    self.ready(&name, &own_checks, lists_one)?
+            // With ACLs, Consul 1.7.3 starts this routine just before it creates the list of
+            // servers that the routine reads, and crashes each time that it loses that race.
+            let crashes = || self.sandbox.log(&name).matches("monitorACLMode").count();
+            let mut known = 0;
+            while let Err(error) = self.ready(&name, &own_checks, lists_one) {
+                if crashes() == known || known > 40 {
+                    return Err(error);
                 }
-                started => started?,
-            };
+                known = crashes();
+                self.restart(&name)?;
+            }
             let containers = self.packages.as_ref().map(|packages| (packages, index));
             launch_nomad(
                 client,

@@ -7,6 +7,7 @@
 # If Consul needs a token or a CA:
 #
 #   nomad var put nomad/jobs/fabio CONSUL_HTTP_TOKEN=@token CONSUL_CACERT=@ca.pem
+#   nomad job run -var secrets=nomad/jobs/fabio ...
 
 variable "driver" {
   description = "docker or raw_exec. By default docker if fabio_image is set."
@@ -46,8 +47,8 @@ variable "ui_port" {
 }
 
 variable "secrets" {
-  description = "A Nomad variable whose items, if it exists, join the environment. Empty for no template."
-  default     = "nomad/jobs/fabio"
+  description = "A Nomad variable, such as nomad/jobs/fabio, whose items join the environment."
+  default     = ""
 }
 
 locals {

@@ -34,7 +34,14 @@ variable "haproxy" {
   default     = "/usr/sbin/haproxy"
 }
 
+variable "node_pool" {
+  description = "Where to run. By default the namespace's. Never all on Nomad 2.0.1: see docs/installing.md."
+  default     = ""
+}
+
 job "haproxy" {
+  node_pool = var.node_pool
+
   group "haproxy" {
     network {
       port "web" {

@@ -34,7 +34,14 @@ variable "nginx" {
   default     = "/usr/sbin/nginx"
 }
 
+variable "node_pool" {
+  description = "Where to run. By default the namespace's. Never all on Nomad 2.0.1: see docs/installing.md."
+  default     = ""
+}
+
 job "nginx" {
+  node_pool = var.node_pool
+
   group "nginx" {
     network {
       port "web" {

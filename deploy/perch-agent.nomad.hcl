@@ -6,6 +6,7 @@
 # If Consul needs a token or a CA:
 #
 #   nomad var put nomad/jobs/perch-agent CONSUL_HTTP_TOKEN=@token CONSUL_CACERT=@ca.pem
+#   nomad job run -var secrets=nomad/jobs/perch-agent ...
 
 variable "driver" {
   description = "docker or raw_exec. By default docker if perch_image is set."
@@ -49,8 +50,8 @@ variable "env" {
 }
 
 variable "secrets" {
-  description = "A Nomad variable whose items, if it exists, join the environment. Empty for no template."
-  default     = "nomad/jobs/perch-agent"
+  description = "A Nomad variable, such as nomad/jobs/perch-agent, whose items join the environment."
+  default     = ""
 }
 
 locals {

@@ -8,6 +8,7 @@
 # With ACLs, give the task's identity read-job in its namespace, and the task a Consul token:
 #
 #   nomad var put nomad/jobs/web/app/perch CONSUL_HTTP_TOKEN=@token CONSUL_CACERT=@ca.pem
+#   nomad job run -var secrets=nomad/jobs/web/app/perch ...
 
 variable "driver" {
   description = "docker or raw_exec. By default docker if perch_image is set."
@@ -54,8 +55,8 @@ variable "consul_addr" {
 }
 
 variable "secrets" {
-  description = "A Nomad variable whose items, if it exists, join the environment. Empty for no template."
-  default     = "nomad/jobs/web/app/perch"
+  description = "A Nomad variable, such as nomad/jobs/web/app/perch, whose items join the environment."
+  default     = ""
 }
 
 locals {

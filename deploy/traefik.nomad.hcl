@@ -6,6 +6,7 @@
 # If Consul needs a token or a CA:
 #
 #   nomad var put nomad/jobs/traefik CONSUL_HTTP_TOKEN=@token CONSUL_CACERT=@ca.pem
+#   nomad job run -var secrets=nomad/jobs/traefik ...
 
 variable "driver" {
   description = "docker or raw_exec. By default docker if perch_image is set."
@@ -60,8 +61,8 @@ variable "api_port" {
 }
 
 variable "secrets" {
-  description = "A Nomad variable whose items, if it exists, join the environment. Empty for no template."
-  default     = "nomad/jobs/traefik"
+  description = "A Nomad variable, such as nomad/jobs/traefik, whose items join the environment."
+  default     = ""
 }
 
 locals {

@@ -181,6 +181,7 @@ fn a_sidecar_releases_in_a_bridge(cluster: &Cluster, image: &str) {
             .args(["deploy", "solo.nomad.hcl", "--promote", "--timeout", "3m"])
             .env("NOMAD_NAMESPACE", "solo")
             .env("NOMAD_VAR_perch_image", image)
+            .env("NOMAD_VAR_secrets", "nomad/jobs/solo/app/perch")
             .env("NOMAD_VAR_image", IMAGE)
             .env("NOMAD_VAR_version", version);
         Run::of(&mut perch).exits(0);

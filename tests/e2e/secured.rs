@@ -57,6 +57,7 @@ fn run_balancer(stage: &Stage, name: &str, rules: &str, mut variables: Value) ->
     let path = format!("var/nomad/jobs/{name}");
     stage.nomad.post(&path, consul_secrets(stage, &token));
     (variables["port"], variables["consul_addr"]) = (json!(port), json!(OWN_CONSUL));
+    variables["secrets"] = json!(format!("nomad/jobs/{name}"));
     let file = repository(&format!("deploy/{name}.nomad.hcl"));
     stage.nomad.deploy(&stage.nomad.parse(&file, &variables));
     Route::new(&format!("http://127.0.0.1:{port}"), "web")
@@ -89,7 +90,8 @@ fn the_load_balancers_jobs_take_secrets_from_a_variable_and_every_job_keeps_all_
         run_balancer(&stage, "fabio", &rules, variables).await_only("v1");
     }
 
-    let variables = json!({ "secrets": "" });
+    // Nomad kills a task whose template has lost the servers, so none is there unless asked for.
+    let variables = json!({});
     let plain = stage
         .nomad
         .parse(&repository("deploy/traefik.nomad.hcl"), &variables);
@@ -201,7 +203,11 @@ fn a_whole_release_and_an_upgrade_of_the_agents_need_only_the_shipped_policies()
     stage
         .nomad
         .post("var/nomad/jobs/perch-agent", consul_secrets(&stage, &token));
-    let version = run_agents(json!({ "perch": upgraded, "consul_addr": OWN_CONSUL }));
+    let version = run_agents(json!({
+        "perch": upgraded,
+        "consul_addr": OWN_CONSUL,
+        "secrets": "nomad/jobs/perch-agent",
+    }));
     let replaced = |live: &Vec<harness::nomad::Alloc>| {
         live.iter()
             .filter(|alloc| alloc.version == version && alloc.client_status == "running")

@@ -287,10 +287,10 @@ impl Stepping {
         };
         let limit = turn.limit(attempt.stored_at + CONFIRMATION);
         if turn.now < limit {
-            turn.memory.waiting_for = Some(format!("the share to be applied ({why})"));
+            turn.memory.waiting_for = Some(format!("the share to take effect ({why})"));
             return wait_quietly(Some(limit));
         }
-        self.give_up(turn, &format!("the share was not applied: {why}"))
+        self.give_up(turn, &format!("the share did not take effect: {why}"))
     }
 
     /// The latest of the present trial, which are reported if they are new.

@@ -8,22 +8,38 @@ use harness::{poll, repository, wait_for};
 use reqwest::Method;
 use serde_json::json;
 
+use crate::run::Run;
 use crate::stage::Stage;
 use crate::steps::verdicts;
 
 #[test]
 fn haproxy_follows_a_release_with_the_consul_provider() {
-    let stage = Stage::shared("behind-haproxy").beside_nomad();
-    release(&stage, HAPROXY, stage.job().provider("consul"), 3, 1);
+    let stage = Stage::private("behind-haproxy").beside_nomad();
+    let job = stage.job().provider("consul");
+    release(&stage, HAPROXY, job, 3, 1, |job| {
+        stage.launch_controller("controller", &[]);
+        stage.nomad.submit(&job.meta("perch_steps", "50:1s,100:1s"));
+        let run = stage.run(&["wait", &stage.name, "--json", "--timeout", "3m"]);
+        run.warns("perch controller on")
+    });
 }
 
 #[test]
 fn nginx_follows_a_swap_with_the_nomad_provider() {
     let stage = Stage::shared("behind-nginx");
-    release(&stage, NGINX, stage.job(), 1, 2);
+    release(&stage, NGINX, stage.job(), 1, 2, |job| {
+        stage.deploy(&job, &["--steps", "50,100", "--step-time", "1s"])
+    });
 }
 
-fn release(stage: &Stage, program: Packaged, job: Job, count: usize, canaries: usize) {
+fn release(
+    stage: &Stage,
+    program: Packaged,
+    job: Job,
+    count: usize,
+    canaries: usize,
+    in_steps: impl FnOnce(Job) -> Run,
+) {
     let job = job
         .service(|service| service["Tags"] = json!([]))
         .meta("perch_router", "template")
@@ -62,8 +78,7 @@ fn release(stage: &Stage, program: Packaged, job: Job, count: usize, canaries: u
     let to_canaries = || load.so_far().count("v2");
     wait_for("the canaries to get load", to_canaries, |&count| count > 0);
     stage.run(&["abort", &stage.name, "--drain", "1s"]).exits(0);
-    let steps = ["--steps", "50,100", "--step-time", "1s"];
-    let run = stage.deploy(&job.version("v3"), &steps);
+    let run = in_steps(job.version("v3"));
     assert_eq!(verdicts(&run.result("complete")), ["50 pass", "100 pass"]);
     stage.await_rollout();
     load.run_for(50);

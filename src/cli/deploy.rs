@@ -53,6 +53,7 @@ pub(super) struct Args {
 impl Args {
     pub(super) async fn run(self) -> anyhow::Result<Report> {
         let (start, progress) = (Instant::now(), Progress::new());
+        let analysis = self.steps.analysis()?;
         let deadline = start + self.rollout.timeout(Duration::ZERO);
         let tell = |notice: Notice| progress.tell(notice);
         let Ok(loaded) = tokio::time::timeout_at(
@@ -79,7 +80,7 @@ impl Args {
         if is_left {
             errand.judging = Policy::of(body.job())?.usual_limit();
         } else {
-            errand.judge_by(self.steps.steps(Some(body.job()))?);
+            errand.judge_by(self.steps.steps(Some(body.job()), analysis)?);
             errand.order.rules.promote =
                 self.promote || (errand.steps.is_some() && !self.steps.no_promote);
         }

@@ -30,6 +30,7 @@ pub(super) struct Args {
 
 impl Args {
     pub(super) async fn run(self) -> anyhow::Result<Report> {
+        let analysis = self.steps.analysis()?;
         let (nomad, job, progress) = (
             self.rollout.nomad.connect()?,
             self.target.job(),
@@ -49,7 +50,7 @@ impl Args {
         };
         // A rollback has no steps, whatever its policy.
         let live = live.filter(|live| !live.is_rollback());
-        errand.judge_by(self.steps.steps(live.as_ref())?);
+        errand.judge_by(self.steps.steps(live.as_ref(), analysis)?);
         let order = &mut errand.order;
         (order.deployment, order.drain) = (self.target.deployment, self.steps.drain());
         (order.rules.promote, order.rules.catalog) = (!self.steps.no_promote, !self.force);

@@ -91,8 +91,17 @@ pub(super) struct InstrumentArgs {
 }
 
 impl StepArgs {
+    /// Read apart from the rest, so that a bad file is refused before any server is asked.
+    pub(super) fn analysis(&self) -> anyhow::Result<Option<Analysis>> {
+        self.analysis.as_deref().map(Analysis::read).transpose()
+    }
+
     /// The flags, laid over the policy of `job`.
-    pub(super) fn steps(&self, job: Option<&Job>) -> anyhow::Result<Option<Steps>> {
+    pub(super) fn steps(
+        &self,
+        job: Option<&Job>,
+        analysis: Option<Analysis>,
+    ) -> anyhow::Result<Option<Steps>> {
         let job = job.filter(|job| !self.no_steps && (self.steps.is_some() || Policy::is_in(job)));
         let policy = self
             .policy()
@@ -104,7 +113,6 @@ impl StepArgs {
         if policy.steps.is_none() {
             return Ok(None);
         }
-        let analysis = self.analysis.as_deref().map(Analysis::read).transpose()?;
         let mut steps = self.instruments.instruments()?.steps(&policy, analysis)?;
         // Steps that are asked for by name are meant for this very version.
         steps

@@ -497,3 +497,27 @@ fn only_tags_that_look_like_routes_are_taken_for_a_strangers() {
         );
     }
 }
+
+#[test]
+fn a_cover_has_the_new_options_while_the_promoted_canary_still_has_its_name() {
+    let old = [
+        RULE,
+        "traefik.http.services.web.loadbalancer.passhostheader=false",
+    ];
+    let new = [
+        RULE,
+        "traefik.http.services.web.loadbalancer.sticky.cookie.name=seat",
+    ];
+    let mut scene = Scene::new();
+    scene.place(1, 1, Role::Stable, &old);
+    scene.canary(&[], &new);
+    scene.after(0);
+    let nomads = scene.catalog.get_mut("web").unwrap();
+    nomads.retain(|entry| entry.port != 9);
+    scene.place(9, 9, Role::Stable, &new);
+
+    let services = scene.after(1)["services"].take();
+    let balancer = &services["web-stable_cover0_web_0"]["loadBalancer"];
+    assert_eq!(balancer["sticky"]["cookie"]["name"], "seat", "{services:#}");
+    assert_eq!(services["web"], services["web-stable_cover0_web"]);
+}

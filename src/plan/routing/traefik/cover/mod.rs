@@ -41,15 +41,10 @@ struct Copied {
     service: String,
 }
 
-impl Cover<'_> {
+impl<'a> Cover<'a> {
     /// `keeper` is the anchor that lasts as long as this process does, if the catalog has it.
     pub(super) fn render(&mut self, need: Need, keeper: Option<&str>, neighbours: &Neighbours) {
-        // An edition that only failing instances have is a warning, and no more.
-        let live = self.editions.iter().filter(|edition| edition.is_live());
-        let mut live = Vec::from_iter(live);
-        if live.is_empty() {
-            live.extend(self.editions.first());
-        }
+        let live = self.live();
         if need != Need::Cover {
             self.share = Share::NONE;
         }
@@ -92,14 +87,29 @@ impl Cover<'_> {
         if own.any(|own| own.is_routed_via_file() || own.options.contains_key("middlewares")) {
             return;
         }
+        let newest = self.live()[0].services();
         for service in services {
-            if let Ok(Some(cover)) = self.add_service(service, 0) {
+            // `services` keep the old tags for as long as the promoted canaries keep their name.
+            let is_same = |own: &&TraefikService| {
+                (&own.protocol, &own.name) == (&service.protocol, &service.name)
+            };
+            let current = newest.iter().find(is_same).unwrap_or(service);
+            if let Ok(Some(cover)) = self.add_service(current, 0) {
                 let section = &mut self.file[&service.protocol]["services"];
                 for name in &service.weighted {
                     section[name] = section[&cover].clone();
                 }
             }
         }
+    }
+
+    /// Newest first. An edition that only failing instances have is a warning, and no more.
+    fn live(&self) -> Vec<&'a Edition<'a>> {
+        let mut live = Vec::from_iter(self.editions.iter().filter(|edition| edition.is_live()));
+        if live.is_empty() {
+            live.extend(self.editions.first());
+        }
+        live
     }
 
     /// Each edition goes above the older ones, which keep what only they match.

@@ -181,24 +181,16 @@ struct Proxy<'a> {
 
 impl<'a> Proxy<'a> {
     fn run(stage: &'a Stage, program: Packaged) -> Self {
-        let (job, port) = (program.name, stage.port());
+        let job = program.name;
         let file = repository(&format!("deploy/{job}.nomad.hcl"));
         let default = stage.nomad.parse(&file, &json!({}));
         let task = &default["TaskGroups"][0]["Tasks"][0];
         assert_eq!(task["Driver"], "docker");
         assert_eq!(task["Config"]["network_mode"], "host");
 
-        let variables = json!({
-            "driver": "raw_exec",
-            job: program.locate().unwrap(),
-            "port": port,
-            "stable_name": stage.stable_name,
-            "canary_name": stage.canary_name,
-        });
-        let route = Route::new(&format!("http://127.0.0.1:{port}"), &stage.name);
-        let proxy = Self { stage, job, route };
-        stage.nomad.deploy(&stage.nomad.parse(&file, &variables));
-        proxy
+        let url = stage.run_proxy_job(program, job, [&stage.stable_name, &stage.canary_name]);
+        let route = Route::new(&url, &stage.name);
+        Self { stage, job, route }
     }
 }
 

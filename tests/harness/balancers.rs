@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::cluster::{Cluster, url};
 use crate::config::local;
-use crate::programs::{self, Program};
+use crate::programs::{self, Packaged, Program};
 use crate::{repository, security};
 
 /// A Traefik with its default throttle of 2 s, and `perch traefik` beside it as `perch-<name>`.
@@ -109,6 +109,10 @@ impl Cluster {
     /// Puts a default certificate into the directory that a Traefik watches. Without one it makes
     /// a new RSA key in every reload, which a busy machine stretches beyond a shutdown delay.
     pub fn give_certificate(&self, name: &str, directory: &Path) -> anyhow::Result<()> {
+        // The demo does well enough without.
+        if programs::on_path("openssl").is_none() {
+            return Ok(());
+        }
         let (certificate, key) = security::default_certificate(&self.sandbox, name)?;
         // As text, since a Traefik in a container does not see the sandbox's files.
         let [certificate, key] = [certificate, key].map(std::fs::read_to_string);
@@ -181,6 +185,29 @@ impl Cluster {
         self.launch(&name, command)?;
         self.ready(&name, &format!("{}/api/version", url(ui)), |_| true)?;
         Ok(url(proxy))
+    }
+
+    /// Runs the HAProxy or nginx job in `deploy/` under the ID `job`, in front of these two Consul
+    /// names, and returns its URL.
+    pub fn run_proxy_job(
+        &self,
+        program: Packaged,
+        job: &str,
+        [stable, canary]: [&str; 2],
+    ) -> String {
+        let (name, port) = (program.name, self.port());
+        let variables = json!({
+            "driver": "raw_exec",
+            name: program.locate().unwrap(),
+            "port": port,
+            "stable_name": stable,
+            "canary_name": canary,
+        });
+        let file = repository(&format!("deploy/{name}.nomad.hcl"));
+        let mut parsed = self.nomad.parse(&file, &variables);
+        (parsed["ID"], parsed["Name"]) = (json!(job), json!(job));
+        self.nomad.deploy(&parsed);
+        url(port)
     }
 
     /// Runs the Fabio job in `deploy/`, and returns the URL of its proxy.

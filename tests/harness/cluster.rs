@@ -390,9 +390,8 @@ pub(crate) fn url(port: u16) -> String {
 
 fn apis(member: &Member, client: &Client, secured: bool) -> (Nomad, Consul) {
     let nomad = url(member.nomad_http).replace("http", if secured { "https" } else { "http" });
-    let token = secured.then_some(security::ROOT_TOKEN);
     (
         Nomad::new(nomad, client.clone()),
-        Consul::new(url(member.consul_http), client.clone(), token),
+        Consul::new(url(member.consul_http), client.clone()),
     )
 }

@@ -1,16 +1,14 @@
 //! Reading back what perch wrote, without any of perch's code.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, LazyLock, OnceLock};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use consulrs::client::{ConsulClient, ConsulClientSettings};
 use reqwest::Method;
 use reqwest::blocking::Client;
 use serde_json::Value;
-use tokio::runtime::Runtime;
 
 use crate::http;
 
@@ -18,9 +16,6 @@ use crate::http;
 pub struct Consul {
     pub url: String,
     client: Client,
-    token: Option<&'static str>,
-    /// Takes a tenth of a second to build, so it is built on first use and kept.
-    reader: Arc<OnceLock<ConsulClient>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -59,52 +54,19 @@ impl Instance {
 }
 
 impl Consul {
-    pub(crate) fn new(url: String, client: Client, token: Option<&'static str>) -> Self {
-        Self {
-            url,
-            client,
-            token,
-            reader: Arc::default(),
-        }
+    pub(crate) fn new(url: String, client: Client) -> Self {
+        Self { url, client }
     }
 
-    fn reader(&self) -> &ConsulClient {
-        self.reader.get_or_init(|| {
-            let settings = ConsulClientSettings {
-                address: self.url.clone(),
-                ca_certs: Vec::new(),
-                client_cert: None,
-                client_key: None,
-                token: self.token.map(str::to_owned),
-                verify: true,
-                version: 1,
-            };
-            ConsulClient::new(settings).unwrap()
-        })
-    }
-
-    /// The allocations that the catalog has under `name`, sorted, as the `consulrs` crate sees
-    /// them.
+    /// The allocations that perch has registered under `name`, sorted.
     pub fn allocations(&self, name: &str) -> Vec<String> {
-        static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
-        let rows = RUNTIME.block_on(consulrs::catalog::nodes_with_service(
-            self.reader(),
-            name,
-            None,
-        ));
-        let metas = rows
-            .unwrap()
-            .response
-            .into_iter()
-            .filter_map(|row| row.service_meta);
-        let mut allocs: Vec<_> = metas
-            .filter_map(|mut meta| meta.remove("perch-alloc"))
-            .collect();
+        let instances = self.instances(name).into_iter();
+        let mut allocs =
+            Vec::from_iter(instances.filter_map(|mut own| own.meta.remove("perch-alloc")));
         allocs.sort();
         allocs
     }
 
-    /// Instances with their health, for which `consulrs` has no call.
     pub fn instances(&self, name: &str) -> Vec<Instance> {
         self.instances_after(name, 0).0
     }

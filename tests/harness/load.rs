@@ -36,6 +36,11 @@ impl Route {
 
     /// The version that answered, or what went wrong.
     pub fn request(&self) -> Result<String, String> {
+        self.header("x-version")
+    }
+
+    /// One header of a successful answer.
+    pub fn header(&self, name: &str) -> Result<String, String> {
         let mut request = http().get(&self.url).header("Host", &self.host);
         for (name, value) in &self.headers {
             request = request.header(name, value);
@@ -43,13 +48,10 @@ impl Route {
         let response = request
             .send()
             .map_err(|error| format!("{:?}", error.without_url()))?;
-        let (status, version) = (
-            response.status(),
-            response.headers().get("x-version").cloned(),
-        );
+        let (status, value) = (response.status(), response.headers().get(name).cloned());
         response.bytes().map_err(|error| format!("{error:?}"))?;
-        match version {
-            Some(version) if status.is_success() => Ok(version.to_str().unwrap().to_owned()),
+        match value {
+            Some(value) if status.is_success() => Ok(value.to_str().unwrap().to_owned()),
             _ => Err(status.to_string()),
         }
     }

@@ -1,70 +1,64 @@
 //! One fault after another, each over within a few seconds.
 
-use std::sync::atomic::Ordering::Relaxed;
 use std::thread::sleep;
 use std::time::Duration;
 
 use fastrand::Rng;
-use harness::sandbox::Signal;
+use harness::sandbox::Signal::{self, SIGCONT, SIGKILL, SIGSTOP};
 
+use super::script::pick;
 use super::{CONTROLLERS, Soak};
 
 pub(super) fn inflict(soak: &Soak, mut random: Rng) {
-    let cluster = &soak.cluster;
-    let perchs = [&["perch-a", "perch-b", "perch-traefik"][..], &CONTROLLERS].concat();
+    let daemons = [&["perch-a", "perch-b", "perch-traefik"][..], &CONTROLLERS].concat();
     loop {
         sleep(Duration::from_millis(random.u64(2000..8000)));
-        if soak.is_over.load(Relaxed) {
+        if soak.is_over() {
             return;
         }
-        let (time, freezes) = (Duration::from_millis(random.u64(200..3000)), random.bool());
-        let verb = if freezes { "freezing" } else { "killing" };
-        soak.count("faults");
+        let time = Duration::from_millis(random.u64(200..3000));
+        let signal = pick(&mut random, &[SIGSTOP, SIGKILL]);
         match random.u8(..10) {
-            0 => {
-                let part = ["nomad-server", "consul-server"][random.usize(..2)];
-                soak.say(format_args!("restarting {part}"));
-                cluster.restart(part).unwrap();
-                sleep(Duration::from_secs(5));
-            }
-            1..=3 => {
-                let names = Vec::from_iter(soak.commands.lock().unwrap().keys().cloned());
-                let Some(name) = random.choice(names) else {
-                    continue;
-                };
-                let signal = |signal| {
-                    soak.commands
-                        .lock()
-                        .unwrap()
-                        .get(&name)
-                        .map(|own| own.signal(signal))
-                };
-                soak.say(format_args!("{verb} the command of {name}"));
-                signal(if freezes {
-                    Signal::SIGSTOP
-                } else {
-                    Signal::SIGKILL
-                });
-                sleep(time);
-                signal(Signal::SIGCONT);
-            }
-            _ => {
-                let part = perchs[random.usize(..perchs.len())];
-                soak.say(format_args!("{verb} {part} for {time:.1?}"));
-                cluster.signal(
-                    part,
-                    if freezes {
-                        Signal::SIGSTOP
-                    } else {
-                        Signal::SIGKILL
-                    },
-                );
-                sleep(time);
-                match freezes {
-                    true => cluster.signal(part, Signal::SIGCONT),
-                    false => cluster.restart(part).unwrap(),
-                }
-            }
+            0 => restart(soak, pick(&mut random, &["nomad-server", "consul-server"])),
+            1..=3 => strike_command(soak, random.u32(..) as usize, signal, time),
+            _ => strike_daemon(soak, pick(&mut random, &daemons), signal, time),
         }
+    }
+}
+
+fn restart(soak: &Soak, server: &str) {
+    soak.count(format!("restarts of {server}"));
+    soak.say(format_args!("restarting {server}"));
+    soak.cluster.restart(server).unwrap();
+    sleep(Duration::from_secs(5));
+}
+
+fn strike_command(soak: &Soak, lot: usize, signal: Signal, time: Duration) {
+    let names = Vec::from_iter(soak.commands.lock().unwrap().keys().cloned());
+    let Some(name) = lot.checked_rem(names.len()).map(|at| &names[at]) else {
+        return;
+    };
+    let send = |signal| {
+        if let Some(command) = soak.commands.lock().unwrap().get(name) {
+            command.signal(signal);
+        }
+    };
+    soak.count("commands killed or frozen");
+    soak.say(format_args!(
+        "{signal} to the command {name}, for {time:.1?}"
+    ));
+    send(signal);
+    sleep(time);
+    send(SIGCONT);
+}
+
+fn strike_daemon(soak: &Soak, part: &str, signal: Signal, time: Duration) {
+    soak.count("agents, controllers and `perch traefik` killed or frozen");
+    soak.say(format_args!("{signal} to {part}, for {time:.1?}"));
+    soak.cluster.signal(part, signal);
+    sleep(time);
+    match signal {
+        SIGSTOP => soak.cluster.signal(part, SIGCONT),
+        _ => soak.cluster.restart(part).unwrap(),
     }
 }

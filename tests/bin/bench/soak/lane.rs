@@ -1,281 +1,197 @@
-//! One service, and one release of it after another. Each is judged by what answers afterwards.
+//! One release of a service after another. Each is judged by what answers afterwards.
 
 use std::fs::File;
-use std::sync::atomic::Ordering::Relaxed;
+use std::thread::sleep;
 use std::time::Duration;
 
-use fastrand::Rng;
-use harness::job::{Job, SECOND};
-use harness::load::Route;
 use harness::poll;
 use harness::sandbox::Process;
 use reqwest::Method;
 use serde_json::{Value, json};
 
 use super::Soak;
+use super::script::{Driver, Ending, Kind, Release};
+use super::service::{Edition, Service, TAGS_HEADER};
 
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Router {
-    Overlay,
-    File,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-enum Ending {
-    Promote,
-    Abort,
-    FailedStep,
-    Rollback,
-}
+const STEPS: &str = "50:1s";
+/// What the soak's commands and controllers have in common.
+pub(super) const RULES: [&str; 6] = ["--analysis-dir", ".", "--hold", "10m", "--drain", "3s"];
 
 pub(super) struct Lane<'a> {
-    soak: &'a Soak,
-    pub(super) name: String,
-    job: Job,
-    random: Rng,
-    /// The version that should be serving, and the value of the header that its tags set.
-    serving: (String, usize),
+    pub(super) soak: &'a Soak,
+    pub(super) service: &'a Service,
+    pub(super) kind: Kind,
 }
 
-impl<'a> Lane<'a> {
-    /// An `ordinary` job has the Consul provider.
-    pub(super) fn new(
-        soak: &'a Soak,
-        number: usize,
-        router: Router,
-        ordinary: bool,
-        random: Rng,
-    ) -> Self {
-        let name = format!("lane{number}");
-        let job = Job::new(&name)
-            .count(1 + number as u64 / 4)
-            .spread()
-            .meta("perch_grace", "10s");
-        // Twice Traefik's throttle, as the manual asks of a release that changes tags.
-        let job = job
-            .update("MinHealthyTime", 4 * SECOND)
-            .tag(&format!("traefik.http.routers.{name}.middlewares={name}"));
-        let job = match router {
-            Router::File => job.by_share(),
-            Router::Overlay => job.tag(&format!("urlprefix-{name}.example.test/")),
-        };
-        let job = if ordinary { job.ordinary() } else { job };
-        let lane = Self {
-            soak,
-            name,
-            job,
-            random,
-            serving: ("v1".into(), 0),
-        };
-        soak.cluster.nomad.deploy(&lane.edition("v1", 0));
-        lane
-    }
-
-    pub(super) fn run(mut self) {
-        while let Ok(number) = self
-            .soak
-            .left
-            .fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1))
-        {
-            let endings = [
-                Ending::Promote,
-                Ending::Abort,
-                Ending::FailedStep,
-                Ending::Rollback,
-            ];
-            let (ending, by_controller) = (endings[self.random.usize(..4)], self.random.bool());
-            let next = (
-                format!("r{number}"),
-                if self.random.bool() {
-                    number
+impl Lane<'_> {
+    pub(super) fn run(&self) {
+        let mut serving = Edition::default();
+        while let Some(release) = self.soak.next(self.kind) {
+            self.say(format_args!("{release:?}"));
+            let next = Edition {
+                code: release.number,
+                tags: if release.changes_tags {
+                    release.number
                 } else {
-                    self.serving.1
+                    serving.tags
                 },
-            );
-            let driver = if by_controller {
-                "the controller"
-            } else {
-                "a command"
             };
-            let tags = if next.1 == self.serving.1 {
-                "the same"
-            } else {
-                "new"
-            };
-            self.soak.say(format_args!(
-                "{}: {}, {ending:?} by {driver}, with {tags} tags",
-                self.name, next.0
-            ));
-            self.release(&next, ending, by_controller);
-            if ending == Ending::Promote {
-                self.serving = next;
+            self.release(next, release);
+            if release.ending == Ending::Rollback {
+                self.expect_serving(next);
             }
-            self.expect_serving(&self.serving.0);
+            match release.ending {
+                Ending::Promote => serving = next,
+                // After an abort or a failed step, this only puts the job back.
+                _ => self.insist(
+                    "run",
+                    &["rollback", &self.service.name],
+                    &["complete", "unchanged"],
+                ),
+            }
+            self.expect_serving(serving);
             self.soak.count("releases");
         }
     }
 
-    fn release(&self, (version, tags): &(String, usize), ending: Ending, by_controller: bool) {
-        let (cluster, name) = (&self.soak.cluster, &*self.name);
-        let (verdict, expected) = match ending {
+    fn release(&self, edition: Edition, Release { ending, driver, .. }: Release) {
+        let (cluster, name) = (&self.soak.cluster, &*self.service.name);
+        let (gate_exit, expected) = match ending {
             Ending::Promote | Ending::Rollback => ("0", "complete"),
             Ending::FailedStep => ("1", "failed"),
+            // The gate holds the step until the abort.
             Ending::Abort => ("75", "failed"),
         };
-        cluster.sandbox.write(&format!("verdict-{name}"), verdict);
-        let job = self.edition(version, *tags);
-        let file = cluster
-            .sandbox
-            .write(&format!("{name}.json"), job.to_string());
-        let steps = [
-            "--steps",
-            "50:1s",
-            "--hold",
-            "10m",
-            "--analysis",
-            "gate.hcl",
-            "--drain",
-            "3s",
-        ];
-        let mut args = [
-            &["deploy", file.to_str().unwrap(), "--supersede"][..],
-            &steps,
-        ]
-        .concat();
-        if by_controller {
-            let job =
-                json!({ "Job": job.meta("perch_steps", "50:1s").meta("perch_analysis", "gate").0 });
-            poll(|| cluster.nomad.call(Method::POST, "jobs", Some(job.clone()))).unwrap();
-            args = vec!["wait", name];
-        }
+        cluster.sandbox.write(&format!("verdict-{name}"), gate_exit);
+        let (job, file) = (self.service.job(edition), format!("{name}.json"));
+        let args = match driver {
+            Driver::Command => {
+                cluster.sandbox.write(&file, job.to_string());
+                [
+                    &[
+                        "deploy",
+                        &file,
+                        "--supersede",
+                        "--steps",
+                        STEPS,
+                        "--analysis",
+                        "gate.hcl",
+                    ][..],
+                    &RULES,
+                ]
+                .concat()
+            }
+            Driver::Controller => {
+                let job = job
+                    .meta("perch_steps", STEPS)
+                    .meta("perch_analysis", "gate");
+                let body = json!({ "Job": job.0 });
+                poll(|| cluster.nomad.call(Method::POST, "jobs", Some(body.clone()))).unwrap();
+                vec!["wait", name]
+            }
+        };
         std::thread::scope(|scope| {
             if ending == Ending::Abort {
-                scope.spawn(|| {
-                    let route = Route::new(&cluster.traefik.web, name);
-                    let _ = poll(|| {
-                        (route.request().as_ref() == Ok(version))
-                            .then_some(())
-                            .ok_or(())
-                    });
-                    self.insist("abort", &["abort", name, "--drain", "3s"], &["aborted"]);
-                });
+                scope.spawn(|| self.abort_once_it_serves(edition));
             }
             self.insist("run", &args, &[expected]);
         });
-        if ending == Ending::Rollback {
-            self.expect_serving(version);
+    }
+
+    fn abort_once_it_serves(&self, edition: Edition) {
+        let serves = || match self.service.route.request() {
+            Ok(version) if version == edition.version() => Ok(()),
+            other => Err(other),
+        };
+        if let Err(last) = poll(serves) {
+            self.falsehood(&format!(
+                "{} never got its share: {last:?}",
+                edition.version()
+            ));
         }
-        if ending != Ending::Promote {
-            self.insist("run", &["rollback", name], &["complete", "unchanged"]);
-        }
+        self.insist(
+            "abort",
+            &["abort", &self.service.name, "--drain", "3s"],
+            &["aborted"],
+        );
     }
 
     /// Runs a command again for as long as it gives no verdict, as its messages say to.
     fn insist(&self, role: &str, args: &[&str], expected: &[&str]) {
-        let mut args = args.to_vec();
-        for _ in 0..10 {
-            let json = self.perch(role, &args);
+        for _ in 0..20 {
+            let json = self.perch(role, args);
+            let said = format!("{} gave {}: {}", args[0], json["result"], json["reason"]);
             match json["result"].as_str() {
                 Some(result) if expected.contains(&result) => return,
                 None => {}
-                Some("error" | "timeout" | "inconclusive") => {
+                Some(result @ ("error" | "timeout" | "inconclusive")) => {
                     self.soak
-                        .count("commands that had to be run again, unkilled");
-                    self.soak.say(format_args!(
-                        "{}: {args:?} gave {}: {}",
-                        self.name, json["result"], json["reason"]
-                    ));
-                    if args[0] == "wait" && json["deployment_id"].is_string() {
-                        args = vec![
-                            "promote",
-                            &self.name,
-                            "--analysis-dir",
-                            ".",
-                            "--hold",
-                            "10m",
-                        ];
-                    }
+                        .count(format!("commands run again after `{result}`"));
+                    self.say(said);
                 }
-                Some(_) => break,
+                Some(_) => return self.falsehood(&format!("{said}, not {expected:?}")),
             }
-            std::thread::sleep(Duration::from_secs(1));
+            sleep(Duration::from_secs(1));
         }
-        let said = self
-            .soak
-            .cluster
-            .sandbox
-            .dir()
-            .join(format!("{}-{role}.err", self.name));
-        self.falsehood(&format!(
-            "{args:?} was not {expected:?}\n{}",
-            std::fs::read_to_string(said).unwrap()
-        ));
+        self.falsehood(&format!("{} never gave a verdict", args[0]));
     }
 
     /// Its result, which is null if it was killed.
     fn perch(&self, role: &str, args: &[&str]) -> Value {
-        let (
-            Soak {
-                cluster, commands, ..
-            },
-            key,
-        ) = (self.soak, format!("{}-{role}", self.name));
-        let [out, err] =
-            ["out", "err"].map(|stream| cluster.sandbox.dir().join(format!("{key}.{stream}")));
+        let Soak {
+            cluster, commands, ..
+        } = self.soak;
+        let key = format!("{}-{role}", self.service.name);
+        let out = cluster.sandbox.dir().join(format!("{key}.out"));
         let mut perch = cluster.perch("server");
-        perch.args(args).args([
-            "--json",
-            "--timeout",
-            "3m",
-            "--traefik-api",
-            &cluster.traefik.api,
-        ]);
-        perch
-            .stdout(File::create(&out).unwrap())
-            .stderr(File::create(err).unwrap());
-        commands
-            .lock()
-            .unwrap()
-            .insert(key.clone(), Process(perch.spawn().unwrap()));
+        perch.args(args).args(["--json", "--timeout", "3m"]);
+        if self.service.balancer() == "Traefik" {
+            perch.args(["--traefik-api", &cluster.traefik.api]);
+        }
+        perch.stdout(File::create(&out).unwrap());
+        perch.stderr(self.soak.log(&key, args.join(" ")));
+        let process = Process(perch.spawn().unwrap());
+        commands.lock().unwrap().insert(key.clone(), process);
         loop {
-            std::thread::sleep(Duration::from_millis(50));
+            sleep(Duration::from_millis(100));
             let mut commands = commands.lock().unwrap();
-            if commands
-                .get_mut(&key)
-                .unwrap()
-                .0
-                .try_wait()
-                .unwrap()
-                .is_some()
-            {
+            if let Ok(Some(_)) = commands.get_mut(&key).unwrap().0.try_wait() {
                 commands.remove(&key);
                 return serde_json::from_slice(&std::fs::read(out).unwrap()).unwrap_or_default();
             }
         }
     }
 
-    fn expect_serving(&self, version: &str) {
-        let route = Route::new(&self.soak.cluster.traefik.web, &self.name);
+    fn expect_serving(&self, edition: Edition) {
+        let (route, version) = (&self.service.route, edition.version());
         let only = || {
-            Some(route.sample(6))
-                .filter(|tally| tally.count(version) < 6)
-                .map_or(Ok(()), Err)
+            for _ in 0..10 {
+                match route.request() {
+                    Ok(answer) if answer == version => {}
+                    other => return Err(format!("{other:?}")),
+                }
+            }
+            match route.header(TAGS_HEADER) {
+                Ok(tags) if tags != edition.tags.to_string() => Err(format!("the tags of r{tags}")),
+                Err(why) if self.service.balancer() == "Traefik" => {
+                    Err(format!("{why}, and no tags"))
+                }
+                _ => Ok(()),
+            }
         };
-        if let Err(tally) = poll(only) {
-            self.falsehood(&format!("{version} should serve alone: {tally:?}"));
+        if let Err(seen) = poll(only) {
+            self.falsehood(&format!(
+                "{version} should serve alone, but there is {seen}"
+            ));
         }
     }
 
     fn falsehood(&self, what: &str) {
-        self.soak.count("false results");
-        self.soak.say(format_args!("{}: {what}", self.name));
+        self.soak.count(super::FALSE_RESULTS);
+        self.say(format_args!("false result: {what}"));
     }
 
-    fn edition(&self, version: &str, tags: usize) -> Job {
-        let header = format!(
-            "traefik.http.middlewares.{}.headers.customresponseheaders.x-tags",
-            self.name
-        );
-        self.job.version(version).tag(&format!("{header}={tags}"))
+    fn say(&self, line: impl std::fmt::Display) {
+        self.soak.say(format_args!("{}: {line}", self.service.name));
     }
 }

@@ -1,177 +1,184 @@
 //! Many releases side by side, under load with no retries, while processes are killed and frozen.
 //!
-//! Each `lane` is a service that makes one release after another, and `faults` go on meanwhile.
-//! Whatever is lost or false is printed as it happens, beside the fault of that moment.
+//! A seed writes the `script`. Each `lane` takes from it the releases for its `service`, while
+//! `traffic` and `faults` go on. Whatever is lost or false is printed as it happens, among the
+//! faults, with the time of day in UTC, as in the logs.
 
 mod faults;
 mod lane;
+mod leftovers;
+mod script;
+mod service;
+mod traffic;
 
 use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
-use std::sync::{Mutex, OnceLock};
-use std::time::{Duration, Instant};
+use std::fmt::Display;
+use std::fs::{self, File};
+use std::io::Write;
+use std::path::Path;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::thread::ScopedJoinHandle;
+use std::time::{Instant, UNIX_EPOCH};
 
 use fastrand::Rng;
 use harness::cluster::Cluster;
-use harness::job::Job;
-use harness::load::Route;
-use harness::programs;
 use harness::sandbox::Process;
+use harness::{poll, programs, repository};
 use serde_json::json;
 
 use crate::stats::row;
-use lane::{Lane, Router};
+use lane::Lane;
+use script::{Kind, Release, Router, Script};
+use service::Service;
 
 const CONTROLLERS: [&str; 2] = ["controller-1", "controller-2"];
-const PER_SECOND: u32 = 10;
+/// Each kind of service runs once with each of these counts.
+const COUNTS: [u64; 2] = [1, 2];
+const FALSE_RESULTS: &str = "false results";
 
 struct Soak {
     cluster: Cluster,
-    began: Instant,
-    /// Releases that no lane has begun.
-    left: AtomicUsize,
+    /// The releases that no lane has begun.
+    script: Mutex<Script>,
     is_over: AtomicBool,
-    /// The commands that are running, by service.
+    /// The commands that are running, by the name of their log.
     commands: Mutex<BTreeMap<String, Process>>,
     counts: Mutex<BTreeMap<String, usize>>,
 }
 
 pub fn run(releases: usize, seed: u64) {
-    let soak = &Soak {
-        cluster: Cluster::with_agents(),
-        began: Instant::now(),
-        left: releases.into(),
-        is_over: false.into(),
-        commands: Mutex::default(),
-        counts: Mutex::default(),
-    };
-    let cluster = &soak.cluster;
+    let cluster = Cluster::with_agents();
+    let mut routers = vec![Router::Overlay, Router::File, Router::HAProxy];
+    let mut fabio = String::new();
+    if programs::selected("fabio").unwrap().is_some() {
+        fabio = cluster.launch_fabio("urlprefix-").unwrap();
+        routers.push(Router::Fabio);
+    }
     let gate = json!(["sh", "-c", "exit $(cat verdict-$PERCH_JOB)"]);
     cluster
         .sandbox
         .write("gate.hcl", format!("command \"gate\" {{ args = {gate} }}"));
     for name in CONTROLLERS {
-        cluster.launch_controller(
-            name,
-            &["--analysis-dir", ".", "--hold", "10m", "--drain", "3s"],
-        );
+        cluster.launch_controller(name, &lane::RULES);
     }
-    let has_fabio = programs::selected("fabio").unwrap().is_some();
-    let fabio = has_fabio.then(|| cluster.launch_fabio("urlprefix-").unwrap());
 
     let mut random = Rng::with_seed(seed);
-    let kinds = [Router::Overlay, Router::File]
-        .repeat(2)
-        .into_iter()
-        .flat_map(|router| [(router, true), (router, false)]);
-    let lanes = kinds.enumerate().map(|(number, (router, ordinary))| {
-        Lane::new(soak, number, router, ordinary, random.fork())
-    });
-    let lanes = Vec::from_iter(lanes);
-    // It is never released, and shows what the faults cost without perch.
-    let alone = Job::new("alone").provider("consul").meta("perch", "false");
-    cluster
-        .nomad
-        .deploy(&alone.tag("urlprefix-alone.example.test/"));
-
-    let names = Vec::from_iter(
-        lanes
-            .iter()
-            .map(|lane| lane.name.clone())
-            .chain(["alone".into()]),
+    let script = script::write(releases, &routers, &mut random);
+    let lanes = Vec::from_iter(
+        script
+            .keys()
+            .flat_map(|&kind| COUNTS.map(|count| (kind, count))),
     );
-    let balancers = [
-        ("Traefik", Some(&cluster.traefik.web)),
-        ("Fabio", fabio.as_ref()),
-    ];
-    let failed = OnceLock::new();
-    std::thread::scope(|scope| {
-        for (balancer, url) in balancers {
-            for (url, name) in url
-                .into_iter()
-                .flat_map(|url| names.iter().map(move |name| (url, name)))
-            {
-                let route = Route::new(url, name);
-                route.await_only("v1");
-                scope.spawn(move || soak.load(&route, balancer, name));
-            }
-        }
-        scope.spawn(|| faults::inflict(soak, random));
-        for lane in Vec::from_iter(lanes.into_iter().map(|lane| scope.spawn(|| lane.run()))) {
-            let _ = lane.join().map_err(|_| failed.set(()));
-        }
-        soak.is_over.store(true, Relaxed);
+    let services = std::thread::scope(|scope| {
+        let (cluster, fabio) = (&cluster, &*fabio);
+        let own = lanes.iter().map(|&(kind, count)| {
+            scope.spawn(move || Service::with_perch(cluster, fabio, kind, count))
+        });
+        let alone = routers.iter().filter(|&&router| router != Router::File);
+        let alone =
+            alone.map(|&router| scope.spawn(move || Service::alone(cluster, fabio, router)));
+        join(own.chain(alone).collect())
     });
-    if failed.get().is_some() {
-        cluster.print_logs("");
-    }
 
-    let left = harness::poll(|| soak.leftovers(&names)).err();
-    let minutes = soak.began.elapsed().as_secs() / 60;
-    for (what, count) in soak.counts.lock().unwrap().iter() {
-        row(
-            &format!("Soak, seed {seed}, {minutes} min: {what}"),
-            count,
-            "",
+    let soak = &Soak {
+        cluster,
+        script: script.into(),
+        is_over: false.into(),
+        commands: Mutex::default(),
+        counts: BTreeMap::from([(FALSE_RESULTS.into(), 0)]).into(),
+    };
+    let began = Instant::now();
+    let accounts = std::thread::scope(|scope| {
+        let traffic = Vec::from_iter(
+            services
+                .iter()
+                .map(|service| scope.spawn(|| traffic::send(soak, service))),
         );
+        scope.spawn(|| faults::inflict(soak, random));
+        let lanes = lanes.iter().zip(&services).map(|(&(kind, _), service)| {
+            scope.spawn(move || {
+                Lane {
+                    soak,
+                    service,
+                    kind,
+                }
+                .run()
+            })
+        });
+        // A lane that panics has said why, and the count of releases shows it.
+        Vec::from_iter(lanes)
+            .into_iter()
+            .for_each(|lane| drop(lane.join()));
+        soak.is_over.store(true, Relaxed);
+        join(traffic)
+    });
+
+    row(
+        &format!("Soak, seed {seed}: minutes"),
+        began.elapsed().as_secs() / 60,
+        "",
+    );
+    for (what, count) in soak.counts.lock().unwrap().iter() {
+        row(&format!("Soak: {what}"), count, "");
     }
+    traffic::report(&accounts);
+    let left = poll(|| leftovers::look(&soak.cluster, &services)).err();
     row("Soak: left over", left.as_deref().unwrap_or("nothing"), "");
+    soak.keep_logs(&repository("target/soak")).unwrap();
+}
+
+fn join<T>(threads: Vec<ScopedJoinHandle<T>>) -> Vec<T> {
+    Vec::from_iter(threads.into_iter().map(|thread| thread.join().unwrap()))
 }
 
 impl Soak {
+    fn next(&self, kind: Kind) -> Option<Release> {
+        self.script.lock().unwrap().get_mut(&kind)?.pop_front()
+    }
+
+    fn is_over(&self) -> bool {
+        self.is_over.load(Relaxed)
+    }
+
     fn count(&self, what: impl Into<String>) {
         *self.counts.lock().unwrap().entry(what.into()).or_default() += 1;
     }
 
-    fn say(&self, line: impl std::fmt::Display) {
-        eprintln!("{:8.2} {line}", self.began.elapsed().as_secs_f64());
+    fn say(&self, line: impl Display) {
+        eprintln!("{} {line}", time_of_day());
     }
 
-    fn load(&self, route: &Route, balancer: &str, name: &str) {
-        let side = if name == "alone" { ", Nomad alone" } else { "" };
-        while !self.is_over.load(Relaxed) {
-            self.count(format!("requests through {balancer}{side}"));
-            if let Err(why) = route.request() {
-                self.count(format!("requests lost through {balancer}{side}"));
-                self.say(format_args!("{name}: lost through {balancer}: {why}"));
-            }
-            std::thread::sleep(Duration::from_secs(1) / PER_SECOND);
-        }
+    /// Adds a line to `<name>.log`, and returns that file for more.
+    fn log(&self, name: &str, line: impl Display) -> File {
+        let path = self.cluster.sandbox.dir().join(format!("{name}.log"));
+        let mut file = File::options()
+            .create(true)
+            .append(true)
+            .open(path)
+            .unwrap();
+        file.write_all(format!("{} {line}\n", time_of_day()).as_bytes())
+            .unwrap();
+        file
     }
 
-    /// Fails with what should be gone and is not.
-    fn leftovers(&self, names: &[String]) -> Result<(), String> {
-        let Cluster {
-            consul,
-            nomad,
-            traefik,
-            ..
-        } = &self.cluster;
-        let catalog = consul.try_get("catalog/services")?;
-        for name in catalog
-            .as_object()
-            .unwrap()
-            .keys()
-            .filter(|name| !name.starts_with("perch-"))
-        {
-            let job = names.iter().find(|job| name.starts_with(*job));
-            let live = job.map(|job| nomad.live(job)).unwrap_or_default();
-            let is_stale = |alloc: &String| {
-                name.ends_with("-canary") || !live.iter().any(|own| own.id == *alloc)
-            };
-            if consul.allocations(name).iter().any(is_stale) {
-                return Err(format!("an entry in {name}"));
+    fn keep_logs(&self, directory: &Path) -> std::io::Result<()> {
+        if directory.exists() {
+            fs::remove_dir_all(directory)?;
+        }
+        fs::create_dir_all(directory)?;
+        for file in fs::read_dir(self.cluster.sandbox.dir())?.flatten() {
+            if file.path().extension().is_some_and(|own| own == "log") {
+                fs::copy(file.path(), directory.join(file.file_name()))?;
             }
         }
-        if consul.try_get("session/list")?[0].is_object() {
-            return Err("a session".into());
-        }
-        match std::fs::read_to_string(&traefik.file)
-            .unwrap()
-            .contains("\"routers\"")
-        {
-            true => Err("a router in Traefik's file".into()),
-            false => Ok(()),
-        }
+        Ok(())
     }
+}
+
+fn time_of_day() -> String {
+    let since = UNIX_EPOCH.elapsed().unwrap();
+    let (seconds, millis) = (since.as_secs(), since.subsec_millis());
+    let (hour, minute) = (seconds / 3600 % 24, seconds / 60 % 60);
+    format!("{hour:02}:{minute:02}:{:02}.{millis:03}", seconds % 60)
 }

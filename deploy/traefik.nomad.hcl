@@ -93,6 +93,7 @@ locals {
     "--providers.consulcatalog.endpoint.address=${var.consul_addr}",
     "--providers.consulcatalog.exposedbydefault=false",
     "--providers.consulcatalog.watch=true",
+    "--providers.consulcatalog.requireconsistent=true",
     "--providers.file.directory=$${NOMAD_ALLOC_DIR}/data",
   ]
 }

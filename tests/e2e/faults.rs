@@ -75,6 +75,41 @@ fn agents_killed_at_each_stage_of_a_promotion_pick_it_up_again() {
 }
 
 #[test]
+fn a_consul_server_that_replays_its_log_brings_no_old_share_back() {
+    let stage = Stage::private("web");
+    stage.canary_release(&stage.job());
+    let shares = || {
+        let log = stage.agent_log("traefik").into_iter();
+        let changes = log.filter(|line| line["message"] == "the canaries' share changed");
+        Vec::from_iter(changes.map(|line| line["percent"].as_str().unwrap().to_owned()))
+    };
+    stage.split("90");
+    // The replay lingers over these, with the old share in place.
+    for _ in 0..300 {
+        let set = |n| json!({ "KV": { "Verb": "set", "Key": format!("filler/{n}") } });
+        stage
+            .consul
+            .put("txn", json!(Vec::from_iter((0..64).map(set))));
+    }
+    stage.split("10");
+    let before = shares().len();
+
+    stage.restart("consul-server").unwrap();
+    let requested = || {
+        let status = stage.run(&["status", "web", "--json"]).stdout;
+        let status = serde_json::from_str::<serde_json::Value>(&status).unwrap_or_default();
+        status["jobs"][0]["services"][0]["requested_share"].clone()
+    };
+    assert_eq!(wait_for("Consul", requested, |share| share.is_number()), 10);
+    let key = "kv/perch/v1/share/default/web";
+    let mut split = stage.consul.get(&format!("{key}?raw"));
+    split["share"] = json!(20);
+    stage.consul.put(key, split);
+    let shares = wait_for("the new share", shares, |all| all.contains(&"20".into()));
+    assert!(!shares[before..].contains(&"90".into()), "{shares:?}");
+}
+
+#[test]
 fn nomad_and_consul_restart_and_entries_are_tampered_with() {
     let stage = Stage::private("web");
     let load = serving(&stage, stage.job());

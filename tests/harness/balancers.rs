@@ -61,6 +61,7 @@ impl Cluster {
             "--global.sendanonymoususage=false",
             "--api.insecure=true",
             "--metrics.prometheus=true",
+            "--providers.consulcatalog.requireconsistent=true",
             &format!(
                 "--providers.consulcatalog.endpoint.address={}",
                 self.consul.url

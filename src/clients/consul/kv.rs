@@ -39,8 +39,7 @@ impl Consul {
         key: &str,
         index: Index,
     ) -> Result<(Option<Pair>, Index), Error> {
-        let (mut pairs, index) =
-            list(self.http.get(&["kv", key]).after(index), "read", key).await?;
+        let (mut pairs, index) = list(self.read(&["kv", key]).after(index), "read", key).await?;
         Ok((pairs.pop(), index))
     }
 
@@ -50,12 +49,12 @@ impl Consul {
         prefix: &str,
         index: Index,
     ) -> Result<(Vec<Pair>, Index), Error> {
-        let request = self.http.get(&["kv", prefix]).query("recurse", true);
+        let request = self.read(&["kv", prefix]).query("recurse", true);
         list(request.after(index), "list", prefix).await
     }
 
     pub(super) async fn keys_under(&self, prefix: &str) -> Result<Vec<String>, Error> {
-        let request = self.http.get(&["kv", prefix]).query("keys", true);
+        let request = self.read(&["kv", prefix]).query("keys", true);
         Ok(list(request, "list", prefix).await?.0)
     }
 

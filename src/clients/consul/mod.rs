@@ -17,7 +17,7 @@ use reqwest::StatusCode;
 use serde::Deserialize;
 use serde_json::json;
 
-use crate::clients::http::{Endpoint, Error, Http, Index, System};
+use crate::clients::http::{Endpoint, Error, Http, Index, Request, System};
 use crate::model::{Instance, Registration};
 pub(crate) use lease::AtEnd;
 pub(crate) use survey::Survey;
@@ -64,6 +64,13 @@ impl Consul {
 
     pub(crate) fn credential(&self) -> Option<String> {
         self.http.credential()
+    }
+
+    /// A read that the servers answer. A new leader serves ordinary reads while it is still applying
+    /// its log, so after a restart they would show the whole past again, with long-dead instances
+    /// and old shares. A consistent read waits until it has caught up.
+    fn read(&self, path: &[&str]) -> Request<'_> {
+        self.http.get(path).query("consistent", "")
     }
 
     pub(crate) async fn local(&self) -> Result<Local, Error> {
@@ -157,7 +164,7 @@ impl Consul {
         name: &str,
         index: Index,
     ) -> Result<(Vec<Instance>, Index), Error> {
-        let request = self.http.get(&["health", "service", name]).after(index);
+        let request = self.read(&["health", "service", name]).after(index);
         let (rows, index): (Vec<instance::Row>, _) = request.indexed().await?;
         Ok((rows.into_iter().map(Into::into).collect(), index))
     }
@@ -167,7 +174,7 @@ impl Consul {
         &self,
         index: Index,
     ) -> Result<(BTreeMap<String, Vec<String>>, Index), Error> {
-        let request = self.http.get(&["catalog", "services"]).after(index);
+        let request = self.read(&["catalog", "services"]).after(index);
         let (names, index): (BTreeMap<String, Option<Vec<String>>>, _) = request.indexed().await?;
         let names = names.into_iter().map(|(name, tags)| {
             // Consul lists them in a new order each time.

@@ -48,8 +48,7 @@ struct Check {
 impl Consul {
     pub(crate) async fn survey(&self, index: Index) -> Result<(Survey, Index), Error> {
         let reply = self
-            .http
-            .get(&["health", "state", "any"])
+            .read(&["health", "state", "any"])
             .after(index)
             .send()
             .await?;

@@ -195,6 +195,20 @@ fn another_controller_resumes_after_the_last_passed_step_whether_the_first_is_fr
     assert_eq!(began("first"), ["10", "20", "30"]);
     stage.route().await_only("v3");
     load.assert_lossless(&["v1", "v3"]);
+
+    // With no controller passing its check, `ready` would let a pipeline go on unjudged.
+    stage.signal("first", Signal::SIGSTOP);
+    wait_until("both to be missed", || {
+        let all = stage.consul.instances("perch-controller");
+        all.iter().all(|own| !own.is_passing())
+    });
+    stage
+        .nomad
+        .submit(&job.version("v4").meta("perch_steps", "10"));
+    let waiting = stage.start_waiting();
+    waiting.await_line("a controller to take up the release");
+    stage.signal("first", Signal::SIGCONT);
+    assert_eq!(verdicts(&waiting.finish().result("complete")), ["10 pass"]);
 }
 
 #[test]

@@ -6,8 +6,8 @@ use std::time::Instant;
 
 use super::ServiceRoutes;
 use crate::model::{
-    Deployment, EntryKey, Evaluation, EvaluationState, EvidenceRow, Job, Placement, Presence,
-    Release, Revision, StoredSplit,
+    Controller, Deployment, EntryKey, Evaluation, EvaluationState, EvidenceRow, Job, Placement,
+    Presence, Release, Revision, StoredSplit,
 };
 use crate::plan::rollout::evidence::Finding;
 
@@ -133,8 +133,28 @@ pub(crate) struct Charge {
     pub(crate) seats: BTreeMap<u64, Seated>,
     /// Newest first. Empty if the token may not read them.
     pub(crate) releases: Vec<Release>,
-    /// One that is in sync serves the job's namespace.
-    pub(crate) has_controller: bool,
+    pub(crate) controllers: Controllers,
+}
+
+/// The best of the controllers that serve the job's namespace.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) enum Controllers {
+    #[default]
+    None,
+    /// Any short outage of Nomad or Consul fails the checks of them all.
+    Failing,
+    Passing,
+}
+
+impl Controllers {
+    pub(crate) fn serving(namespace: &str, all: &[Controller]) -> Self {
+        let own = all.iter().filter(|own| own.serves(namespace));
+        match own.map(|own| own.is_passing).max() {
+            None => Self::None,
+            Some(false) => Self::Failing,
+            Some(true) => Self::Passing,
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

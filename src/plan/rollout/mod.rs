@@ -52,8 +52,8 @@ pub(crate) use event::{
     Canary, Caveat, Event, FailedTask, Failure, Opening, Outcome, Retreat, Revert, Unfinished,
 };
 pub(crate) use facts::{
-    Agents, BLIND, Charge, Entries, Facts, Fault, Findings, Holder, Keys, Read, Routing, Seated,
-    Snapshot, Source,
+    Agents, BLIND, Charge, Controllers, Entries, Facts, Fault, Findings, Holder, Keys, Read,
+    Routing, Seated, Snapshot, Source,
 };
 pub(crate) use find::no_such_job;
 use follow::Following;

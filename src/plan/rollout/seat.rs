@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 
 use super::turn::{Flow, Turn, act, end, wait, wait_quietly};
 use super::{
-    Action, Charge, Event, Following, Goal, Opening, Outcome, RollingBack, Seated, Snapshot,
-    Source, Stage, back_out, bake, schedule,
+    Action, Charge, Controllers, Event, Following, Goal, Opening, Outcome, RollingBack, Seated,
+    Snapshot, Source, Stage, back_out, bake, schedule,
 };
 use crate::model::{Deployment, Ending, Group, GroupProgress, Job, Policy, Release, Verdict};
 
@@ -99,7 +99,12 @@ impl Seating {
             return act(Action::TakeSeat(job.version));
         }
         if !judges && !promotes {
-            self.await_successor(turn, deployment, record, defers && charge.has_controller)?;
+            let controllers = if defers {
+                charge.controllers
+            } else {
+                Controllers::None
+            };
+            self.await_successor(turn, deployment, record, controllers)?;
         }
         if self.is_watching
             && record.is_none()
@@ -176,15 +181,17 @@ impl Seating {
         turn: &mut Turn,
         deployment: &Deployment,
         record: Option<&Release>,
-        has_controller: bool,
+        controllers: Controllers,
     ) -> Flow {
         let was_judged = record.is_some_and(|own| own.result.is_none() && !own.plan.is_empty());
         if !deployment.has_canaries() || !(deployment.is_active() || was_judged) {
             return Ok(());
         }
-        let is_unrecorded = record.is_none() && self.vacant_since.is_some();
-        if has_controller && !is_unrecorded {
+        if controllers != Controllers::None {
             self.watch(turn, deployment, record)?;
+        }
+        let is_unrecorded = record.is_none() && self.vacant_since.is_some();
+        if controllers == Controllers::Passing && !is_unrecorded {
             self.vacant_since = record.is_none().then_some(turn.now);
             return wait(
                 "a controller to take up the release",
@@ -198,8 +205,8 @@ impl Seating {
         if turn.now < limit {
             return wait("a controller to take up the release", Some(limit));
         }
-        let reason = "no runner is driving the release, and none has recorded a result; start a \
-                      controller, or drive it with `perch promote`";
+        let reason = "no controller or command is running the release, and it has no result; \
+         start a controller, or resume it with `perch promote`";
         end(Outcome::bad(Ending::Timeout, reason))
     }
 

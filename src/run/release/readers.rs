@@ -13,8 +13,8 @@ use crate::clients::consul::Survey;
 use crate::clients::http::{Error, Index};
 use crate::model::Placement;
 use crate::plan::rollout::{
-    Action, Agents, BLIND, Charge, Entries, Facts, Fault, Keys, Plan, Read, Routing, Seated,
-    Snapshot, Source,
+    Action, Agents, BLIND, Charge, Controllers, Entries, Facts, Fault, Keys, Plan, Read, Routing,
+    Seated, Snapshot, Source,
 };
 use crate::run::retry::{Backend, Outages, Task, follow};
 
@@ -264,11 +264,10 @@ impl Watches {
             Err(error) if !error.is_transient() => Vec::new(),
             read => read.map_err(fault)?.0,
         };
-        let mut controllers = controllers.map_err(fault)?.into_iter();
         Ok(Charge {
             seats: seats.collect(),
             releases,
-            has_controller: controllers.any(|own| own.is_passing && own.serves(&job.namespace)),
+            controllers: Controllers::serving(&job.namespace, &controllers.map_err(fault)?),
         })
     }
 

@@ -330,7 +330,7 @@ impl Process {
         Charge {
             seats: seats.collect(),
             releases: consul.releases.values().rev().cloned().collect(),
-            has_controller: false,
+            ..Charge::default()
         }
     }
 

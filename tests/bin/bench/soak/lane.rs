@@ -4,6 +4,7 @@ use std::fs::File;
 use std::thread::sleep;
 use std::time::Duration;
 
+use harness::job::Job;
 use harness::poll;
 use harness::sandbox::Process;
 use reqwest::Method;
@@ -21,6 +22,30 @@ pub(super) struct Lane<'a> {
     pub(super) soak: &'a Soak,
     pub(super) service: &'a Service,
     pub(super) kind: Kind,
+}
+
+/// Rolls a baseline over once a minute, with the same tags and no canary: Nomad at its safest.
+pub(super) fn run_alone(soak: &Soak, service: &Service) {
+    for second in (1..).take_while(|_| !soak.is_over()) {
+        sleep(Duration::from_secs(1));
+        if second % 60 == 0 {
+            let job = service.job(Edition {
+                code: second,
+                tags: 0,
+            });
+            submit(soak, &job);
+        }
+    }
+}
+
+fn submit(soak: &Soak, job: &Job) {
+    let body = json!({ "Job": job.0 });
+    poll(|| {
+        soak.cluster
+            .nomad
+            .call(Method::POST, "jobs", Some(body.clone()))
+    })
+    .unwrap();
 }
 
 impl Lane<'_> {
@@ -85,8 +110,7 @@ impl Lane<'_> {
                 let job = job
                     .meta("perch_steps", STEPS)
                     .meta("perch_analysis", "gate");
-                let body = json!({ "Job": job.0 });
-                poll(|| cluster.nomad.call(Method::POST, "jobs", Some(body.clone()))).unwrap();
+                submit(self.soak, &job);
                 vec!["wait", name]
             }
         };

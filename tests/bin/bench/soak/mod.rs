@@ -96,6 +96,9 @@ pub fn run(releases: usize, seed: u64) {
                 .map(|service| scope.spawn(|| traffic::send(soak, service))),
         );
         scope.spawn(|| faults::inflict(soak, random));
+        for service in services.iter().filter(|service| !service.has_perch) {
+            scope.spawn(|| lane::run_alone(soak, service));
+        }
         let lanes = lanes.iter().zip(&services).map(|(&(kind, _), service)| {
             scope.spawn(move || {
                 Lane {

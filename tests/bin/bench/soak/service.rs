@@ -15,7 +15,7 @@ pub(super) struct Service {
     pub(super) name: String,
     pub(super) router: Router,
     pub(super) route: Route,
-    /// False for the baseline, which Nomad alone registers and nobody releases.
+    /// False for the baseline, which Nomad alone registers and updates.
     pub(super) has_perch: bool,
     job: Job,
 }
@@ -51,7 +51,12 @@ impl Service {
         let name = format!("{router:?}-alone").to_lowercase();
         // The shipped template takes only entries that have this key.
         let meta = json!({ "perch-role": "stable" });
-        let job = Job::new(&name).provider("consul");
+        let job = Job::new(&name)
+            .provider("consul")
+            .count(2)
+            .spread()
+            .canaries(0);
+        let job = job.update("MinHealthyTime", 4 * SECOND);
         let job = job.service(|service| service["Meta"] = meta);
         Self::start(cluster, fabio, router, job, &name, false)
     }

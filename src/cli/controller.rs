@@ -17,8 +17,8 @@ use crate::run::page::Page;
 
 /// Run the steps of every job that has perch_steps, whoever submits it
 ///
-/// Any number may run. One drives each release, and another resumes it if that one dies. With --listen
-/// it also serves a read-only page of releases.
+/// You can run several. Each release is run by one of them, and another takes over if it dies.
+/// With --listen it also serves a read-only page of releases.
 #[derive(clap::Args)]
 pub(super) struct Args {
     /// Serve jobs of this namespace; repeat it for several, or give * for all

@@ -118,7 +118,7 @@ fn line(event: &Event) -> Option<String> {
     Some(match event {
         Event::Submitted { job, version } => format!("submitted version {version} of {job}"),
         Event::Attached { version } => {
-            format!("following version {version}, which is the same job")
+            format!("Nomad already has this job as version {version}; following that")
         }
         Event::Steered { deployment, steer } => {
             let done = match steer {
@@ -131,7 +131,10 @@ fn line(event: &Event) -> Option<String> {
         }
         Event::Resuming(share) => format!("resuming after the step at {share}%, which has passed"),
         Event::Skipping { version } => {
-            format!("skipping the steps, since the same has passed as version {version}")
+            format!(
+                "skipping the steps, since this is the same as version {version}, which has \
+             passed"
+            )
         }
         Event::StepBegan(step) => step_line(step.share),
         Event::Baking(time) => format!(

@@ -58,8 +58,8 @@ pub(super) fn describe(
         && record.job_version.is_some()
         && record.deployment_id.is_none()
     {
-        text += "there is no deployment to fail, so Nomad places them once there is room, \
-                 unless the job is stopped\n";
+        text += "Nomad will still start these instances when there is room; to prevent that, \
+         stop the job\n";
     }
     for failure in &record.failures {
         writeln!(
@@ -134,7 +134,8 @@ pub(super) fn advise(
         let resume = commands.nomad(["deployment", "resume"], &[short(id)]);
         writeln!(
             text,
-            "it is paused; once the instances pass in Consul, the same command resumes it, as does: {resume}"
+            "the deployment is paused until its instances pass in Consul; run the same command \
+             again, or resume it by hand: {resume}"
         )?;
     }
     if let Some(revert) = &record.revert {

@@ -17,7 +17,7 @@ pub(super) struct Args {
     #[command(flatten)]
     target: Target,
 
-    /// Go to this version of the job, good or not
+    /// Go to this version of the job, even if it failed or was rejected
     #[arg(long, value_name = "VERSION")]
     to: Option<u64>,
 

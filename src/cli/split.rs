@@ -61,7 +61,7 @@ impl Args {
             "deployment_id": result.deployment,
         });
         if result.job_version.is_none() {
-            warn("Nomad does not answer, so the deployment is that of the canaries in Consul");
+            warn("Nomad does not answer, so perch acts on the canaries that Consul lists");
         }
         let Some(Change {
             before,

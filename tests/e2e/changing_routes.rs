@@ -360,7 +360,7 @@ fn check_refuses_a_change_only_where_nothing_would_cover_it() {
     let refusal = wait_for("a refusal", || check(&[RULE]), |run| run.code == Some(1));
     refusal
         .prints("differs from the live one in middlewares")
-        .prints("run one beside each Traefik");
+        .prints("run `perch traefik` beside each Traefik");
     check(&[RULE, VIA_FILE])
         .exits(1)
         .prints("is down or out of sync");

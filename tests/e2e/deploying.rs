@@ -78,7 +78,7 @@ fn a_release_without_perch_or_consul_stops_at_ready_and_says_how_to_go_on() {
 
     let again = deploy(&job.version("v2"), &["--detailed-exit-code"])
         .exits(10)
-        .warns("which is the same job");
+        .warns("Nomad already has this job");
     assert_eq!(again.result("ready")["deployment_id"], id);
     deploy(&job.version("v3"), &[])
         .exits(1)

@@ -78,7 +78,7 @@ fn batch_and_system_jobs_are_judged_too() {
     stage
         .deploy(&too_big(batch.clone()), &QUICK)
         .exits(3)
-        .warns("there is no deployment to fail")
+        .warns("Nomad will still start these instances")
         .result("unplaced");
     stage
         .deploy(

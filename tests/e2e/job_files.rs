@@ -235,7 +235,7 @@ fn check_shows_names_and_routes_and_finds_what_drops_traffic() {
         .prints("does not know the option");
     check(&job.clone().provider("consul").meta("perch", "false"))
         .exits(1)
-        .prints("changing the provider");
+        .prints("changes both the provider");
 
     stage
         .deploy(&redefined, &[])

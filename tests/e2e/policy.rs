@@ -59,5 +59,5 @@ fn check_shows_the_plan_and_names_each_fault_once() {
         .prints("has perch_probe and no perch_steps");
     check(&job.service(|service| service["Tags"] = json!([])), &[])
         .exits(0)
-        .prints("no route in the job's tags is split by share");
+        .prints("the job's tags have no route to split");
 }

@@ -217,8 +217,8 @@ impl<'a> Needs<'a> {
             |group| obstacles::update(job, group, "auto_promote").is_some_and(|set| set.is("true"));
         if request.steps.is_none() && !promotes(group) && job.all("group").any(promotes) {
             self.warnings.push(format!(
-                "{subject} has no auto_promote, so a deployment in which it has a canary no \
-                 longer promotes any group by itself"
+                "{subject} has no auto_promote. When it has a canary, every group of the job now \
+                 waits to be promoted by hand"
             ));
         }
     }

@@ -150,8 +150,9 @@ fn provider_change(old: &Group, service: &ServiceSpec) -> Option<String> {
         .find(|other| other.slot() == service.slot())?;
     (twin.provider != service.provider && stable_name(twin) != stable_name(service)).then(|| {
         format!(
-            "changing the provider and the name that perch keeps in one step empties it in Consul \
-             on all instances at once; first deploy provider = \"consul\" with perch = \"true\" \
+            "this update changes both the provider and perch's name for the service, which would \
+             take all its instances out of Consul at once; first deploy provider = \"consul\" \
+             with perch = \"true\" \
              and perch_name = {:?}, then make the rest of the change",
             service.name
         )

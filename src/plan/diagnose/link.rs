@@ -89,7 +89,7 @@ pub(super) fn missing(
         Some(Absence::Aborted) => broken(
             Link::Withdrawn,
             "an abort has withdrawn the canaries",
-            "run `perch abort` to finish it, or `perch split` to bring them back",
+            "run `perch abort` to finish it, and deploy again",
         ),
         Some(Absence::Refused(cause)) => broken(
             Link::BadSetting,

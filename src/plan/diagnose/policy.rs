@@ -78,9 +78,9 @@ impl Review {
         }
         if self.entries.iter().all(|entry| entry.routed_by.is_empty()) {
             doubts.push(
-                "no route in the job's tags is split by share, so the steps give the canaries no \
-                 traffic unless a router elsewhere names <name>@file, and only probes or analysis \
-                 can judge them; to split, add a route, or set perch_router = \"template\""
+                "the job's tags have no route to split, so the steps give the canaries no \
+                 traffic, and only probes or an analysis can judge them. Add a route, or set \
+                 perch_router = \"template\". If a router elsewhere names <name>@file, ignore this"
                     .into(),
             );
         }

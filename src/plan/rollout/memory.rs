@@ -140,8 +140,10 @@ impl Memory {
             }
             (Action::NotePause(_), Reply::Failed(Fault { message, .. })) => {
                 self.cannot_note_pauses = true;
-                let warning =
-                    format!("no other run will know who paused the deployment: {message}");
+                let warning = format!(
+                    "cannot note in Consul that perch paused the deployment, so if this \
+                     command is stopped, resume the deployment by hand: {message}"
+                );
                 self.tell(Event::Warning(warning));
             }
             (Action::Store { split, .. }, Reply::Failed(fault)) if split.withdrawn => {

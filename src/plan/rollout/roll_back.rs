@@ -192,8 +192,8 @@ impl RollingBack {
     fn give_up(&self, turn: &mut Turn, snapshot: &Snapshot, live: &Job) -> Flow<Stage> {
         let Reason::Rejected(_, outcome) = &self.reason else {
             return refuse(format!(
-                "Nomad has no earlier version of {} whose deployment succeeded and that perch has not \
-                 rejected; see `nomad job history`, and choose one with --to",
+                "Nomad has no earlier version of {} that is good (deployed with success, and not \
+                 rejected since); see `nomad job history`, and choose one with --to",
                 turn.order.job
             ));
         };

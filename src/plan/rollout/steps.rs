@@ -200,7 +200,7 @@ impl Stepping {
             let limit = turn.limit(limit);
             if turn.now < limit {
                 return wait(
-                    "another rollout to give up the share, in case it was killed",
+                    "another rollout to let go of the share, which takes up to 20 s if it was killed",
                     Some(limit),
                 );
             }

@@ -56,9 +56,9 @@ impl Reading {
     /// A sentence for each route that keeps the canaries out, or one that there is no route.
     pub(crate) fn why_unsplit(&self) -> String {
         if self.routes.is_empty() {
-            return "its tags have no Traefik router and no Fabio route; add one, or pass \
-                    --traefik-api if the router is defined elsewhere; if a template routes it, \
-                    first deploy it with perch_router = \"template\""
+            return "its tags have no Traefik router and no Fabio route; add one. If its router \
+             is defined elsewhere, pass --traefik-api. If a template routes it, first deploy it \
+             with perch_router = \"template\""
                 .into();
         }
         let reasons = self.routes.iter().filter_map(Route::why_unsplit);
@@ -83,7 +83,8 @@ impl Reading {
         };
         let remedy = match &self.remedy {
             Some(tags) => format!(
-                "Nomad's own entry does that, so set this in the service: canary_tags = [{}]",
+                "Nomad registers canaries under that route too; to prevent that, set this in the \
+                 service: canary_tags = [{}]",
                 Vec::from_iter(tags.iter().map(|tag| serde_json::json!(tag).to_string()))
                     .join(", ")
             ),

@@ -87,7 +87,7 @@ pub(crate) async fn split(
     if let Ok(deployment) = deployment {
         ensure!(
             deployment.is_in_canary(),
-            "{job} has no canary deployment; its latest, {}, has no canary to promote ({})",
+            "{job} has no canary deployment; Nomad says of its latest, {}: {}",
             short(id),
             deployment.description
         );

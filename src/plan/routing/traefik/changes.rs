@@ -36,8 +36,8 @@ impl Traefik {
                 Some(witness) => [(old.1, &before), (new.1, &after)]
                     .into_iter()
                     .find_map(|(tags, labels)| self.cover(object, tags, labels, witness).err())?,
-                None => "perch can bridge that only within one name of its own, so first deploy \
-                         perch = \"true\" or the new name by itself"
+                None => "perch can prevent that only for a service that has already opted in \
+                 under the same name; first deploy perch = \"true\" or the new name by itself"
                     .into(),
             };
             Some(format!(
@@ -60,8 +60,8 @@ impl Traefik {
         let mut keepers = self.keepers(witness).peekable();
         if keepers.peek().is_none() || keepers.any(|keeper| keeper.trouble.is_some()) {
             return Err(
-                "`perch traefik` would bridge that, so run one beside each Traefik, with a \
-                        token that may write the service perch-traefik"
+                "to keep the route up, run `perch traefik` beside each Traefik, with a \
+                 token that may write the service perch-traefik"
                     .into(),
             );
         }

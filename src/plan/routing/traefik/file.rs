@@ -302,7 +302,8 @@ impl Part<'_> {
                 Err(why) if overlay.is_some() || header.is_some() => {
                     let router = &router.object.name;
                     self.warnings.push(format!(
-                        "the router {router:?} gets no overlay and no preview, because {why}"
+                        "the router {router:?} sends the canaries no share and no preview, \
+                         because {why}"
                     ));
                     continue;
                 }

@@ -70,8 +70,8 @@ impl Traefik {
                 };
                 (name.starts_with(&source) || name.starts_with(&entry.name)).then(|| {
                     Flaw::Possible(format!(
-                        "{leads}, and perch provides {own}, so it answers 404 unless you define \
-                         that yourself; {advice}"
+                        "{leads}, but perch provides {own}. The router answers 404 unless you \
+                         define its service yourself; {advice}"
                     ))
                 })
             }

@@ -128,7 +128,8 @@ impl Traefik {
             let is_open = way.twin.as_ref().is_some_and(|twin| twin.is_open);
             if way.overlaid().is_some() && wanted != Share::NONE && !is_open {
                 return Err(format!(
-                    "the canaries of {name} are not open to a share; check the agents on their nodes"
+                    "the agents have not yet given the canaries of {name} the tags for a share; \
+                     check the agents on their nodes"
                 ));
             }
             if witness.traefik.is_empty() {
@@ -240,7 +241,8 @@ impl Traefik {
             .any(|own| own.passing().next().is_some());
         if has_canaries && way.twin.is_none() {
             return Err(Unsplit::Refused(
-                "their entries lack the tags for it; check that the agents on their nodes run, \
+                "their entries in Consul lack the tags that a share needs; check that the agents \
+                 on their nodes run, \
                  and are 0.2 or later"
                     .into(),
             ));

@@ -206,7 +206,10 @@ impl<'a> Cover<'a> {
     }
 
     fn warn(&mut self, router: &Object, why: String) {
-        let warning = format!("the {router} gets no cover while its tags change, because {why}");
+        let warning = format!(
+            "perch cannot keep the {router} up while its tags change, because \
+         {why}"
+        );
         self.warnings.push(warning);
     }
 }

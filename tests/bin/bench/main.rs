@@ -8,6 +8,7 @@ mod releases;
 mod replay;
 mod routing;
 mod soak;
+mod split;
 mod stats;
 
 use clap::{Parser, ValueEnum};
@@ -76,7 +77,7 @@ fn main() {
     let exits = wanted(Part::Exits).then(commands::start_exits);
     let all: [(Part, fn()); 13] = [
         (Part::Latency, handoff::latency),
-        (Part::Split, routing::split),
+        (Part::Split, split::to_first_request),
         (Part::Changes, changes::gaps),
         (Part::Ready, commands::ready),
         (Part::Reactions, releases::reactions),

@@ -1,4 +1,4 @@
-//! How soon a change reaches Traefik's file, and its requests.
+//! How soon a change reaches Traefik's file.
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
@@ -6,7 +6,6 @@ use std::time::{Duration, Instant};
 
 use harness::cluster::Cluster;
 use harness::job::Job;
-use harness::load::Route;
 use harness::wait_until;
 use serde_json::{Value, json};
 
@@ -21,51 +20,6 @@ fn canary_release(cluster: &Cluster) {
             .unwrap()
             .contains("web-canary")
     });
-}
-
-pub fn split() {
-    let cluster = Cluster::with_agents();
-    canary_release(&cluster);
-    // The baseline makes the same change to a file of its own.
-    let by_hand = |version: &str| {
-        let port = cluster
-            .consul
-            .instances(if version == "v1" { "web" } else { "web-canary" })[0]
-            .port;
-        let service = json!({
-            "loadBalancer": { "servers": [{ "url": format!("http://127.0.0.1:{port}") }] },
-        });
-        let router = json!({ "rule": "Host(`hand.example.test`)", "service": "hand" });
-        cluster.sandbox.write(
-            "hand.tmp",
-            json!({ "http": { "routers": { "hand": router }, "services": { "hand": service } } })
-                .to_string(),
-        )
-    };
-    let [mut perch, mut reload] = [Times::default(), Times::default()];
-    // Traefik's own reload takes anything from 30 to 250 ms, so a few rounds would say nothing.
-    for (share, version) in [("100", "v2"), ("0", "v1")].repeat(20) {
-        let answers =
-            |name| Route::new(&cluster.traefik.web, name).request().as_deref() == Ok(version);
-        // Each change must find Traefik's throttle of 2 s open.
-        let rest = || std::thread::sleep(Duration::from_millis(2200));
-        let mut split = cluster.perch("server");
-        split.args(["split", "web", share]);
-        rest();
-        let start = Instant::now();
-        let _running = cluster.sandbox.spawn("split", &mut split).unwrap();
-        perch.0.push(spin(start, || answers("web")));
-        let draft = by_hand(version);
-        rest();
-        let start = Instant::now();
-        fs::rename(draft, cluster.traefik.file.with_file_name("hand.yml")).unwrap();
-        reload.0.push(spin(start, || answers("hand")));
-    }
-    row(
-        "`perch split` to the first request under the new share",
-        perch,
-        reload,
-    );
 }
 
 /// Copies a real pair of entries into Consul's catalog, under ever more names.

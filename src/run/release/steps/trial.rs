@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::convert::Infallible;
 use std::time::{Duration, Instant};
 
-use futures_util::future::join_all;
+use futures_util::future::try_join_all;
 use tokio::sync::{Notify, watch};
 
 use super::Steps;
@@ -71,7 +71,7 @@ impl Trials {
                 continue;
             };
             let gates = Gates::new(steps, &trial);
-            let subject = match trial.earlier {
+            let mut subject = match trial.earlier {
                 Some(_) => Subject::Bake(Baking::new(steps, &endpoints, &trial)),
                 None => {
                     let seen = watches.observation.borrow().last();
@@ -82,16 +82,29 @@ impl Trials {
             // The evidence is watched for as long as a gate stays closed.
             tokio::select! {
                 biased;
-                _ = wanted.changed() => {}
-                never = gates.ask(&runner.job, watches) => match never {},
-                never = self.sample(subject, &trial, watches, &gates) => match never {},
+                _ = wanted.changed() => continue,
+                () = gates.ask_until_one_fails(&runner.job, watches) => {}
+                never = self.sample(&mut subject, &trial, watches, &gates) => match never {},
             }
+            // Harm does not wait for the next look.
+            self.report(&trial, gates.worst(), &subject);
+            let _ = wanted.changed().await;
         }
+    }
+
+    fn report(&self, trial: &Trial, worst: Finding, subject: &Subject) {
+        self.found.replace(Some(Findings {
+            trial: trial.id,
+            at: Instant::now(),
+            worst,
+            rows: subject.rows(),
+        }));
+        self.has_found.notify_one();
     }
 
     async fn sample(
         &self,
-        mut subject: Subject<'_, '_>,
+        subject: &mut Subject<'_, '_>,
         trial: &Trial,
         watches: &Watches,
         gates: &Gates<'_>,
@@ -108,13 +121,7 @@ impl Trials {
             let worst = health
                 .max(nomad.unwrap_or(Finding::Pass))
                 .max(subject.compare(&placements, &seen).await);
-            self.found.replace(Some(Findings {
-                trial: trial.id,
-                at: Instant::now(),
-                worst: worst.max(gates.worst()),
-                rows: subject.rows(),
-            }));
-            self.has_found.notify_one();
+            self.report(trial, worst.max(gates.worst()), subject);
             tokio::time::sleep_until(next).await;
         }
     }
@@ -179,7 +186,7 @@ impl<'a> Gates<'a> {
 
     /// Asks each once the step's time is up, and again only while it has no answer: a threshold
     /// that is tried over and over is crossed by chance.
-    async fn ask(&self, job: &JobRef, watches: &Watches) -> Infallible {
+    async fn ask_until_one_fails(&self, job: &JobRef, watches: &Watches) {
         let (
             start,
             Steps {
@@ -190,7 +197,7 @@ impl<'a> Gates<'a> {
         ) = (Instant::now(), self.steps);
         tokio::time::sleep(self.trial.time).await;
         let ask = async |gate: usize| {
-            while matches!(self.findings.borrow()[gate], Finding::Inconclusive(_)) {
+            loop {
                 let variables = self.step_variables(job, watches, start.elapsed());
                 let finding = match (analysis.queries.get(gate), prometheus) {
                     (Some(query), Some(prometheus)) => query.ask(prometheus, &variables).await,
@@ -201,13 +208,18 @@ impl<'a> Gates<'a> {
                             .await
                     }
                 };
-                self.findings.borrow_mut()[gate] = finding;
-                tokio::time::sleep(GATE_RETRY).await;
+                self.findings.borrow_mut()[gate] = finding.clone();
+                match finding {
+                    Finding::Pass => return Ok(()),
+                    Finding::Fail(_) => return Err(()),
+                    Finding::Inconclusive(_) => tokio::time::sleep(GATE_RETRY).await,
+                }
             }
         };
         let count = self.findings.borrow().len();
-        join_all((0..count).map(ask)).await;
-        std::future::pending().await
+        if try_join_all((0..count).map(ask)).await.is_ok() {
+            std::future::pending().await
+        }
     }
 
     fn step_variables(&self, job: &JobRef, watches: &Watches, window: Duration) -> StepVariables {

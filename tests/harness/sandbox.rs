@@ -73,6 +73,8 @@ impl Sandbox {
             .env_clear()
             .envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
         command.env("HOME", &self.dir).env("TMPDIR", &self.dir);
+        // Nomad, Consul and Traefik have small heaps here, and would collect them all the time.
+        command.env("GOGC", "400");
         self.claim(command.current_dir(&self.dir));
         command
     }

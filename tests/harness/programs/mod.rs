@@ -128,13 +128,11 @@ pub fn built(name: &str) -> anyhow::Result<PathBuf> {
 
 static RELEASE_PERCH: OnceLock<PathBuf> = OnceLock::new();
 
-/// From now on `perch` is a release build, or what `PERCH_TEST_PERCH` names.
+/// From now on `perch` is the binary that users install, or what `PERCH_TEST_PERCH` names.
 pub fn use_release_perch() -> anyhow::Result<()> {
     let binary = match selected("perch")? {
         Some(binary) => binary,
-        None => cargo_build(&["--release", "--package", "nomad-perch"])?
-            .with_file_name("release")
-            .join("perch"),
+        None => cargo(&["static"])?.with_file_name("release").join("perch"),
     };
     RELEASE_PERCH.get_or_init(|| binary);
     Ok(())
@@ -143,13 +141,13 @@ pub fn use_release_perch() -> anyhow::Result<()> {
 fn build() -> anyhow::Result<PathBuf> {
     match selected("build")? {
         Some(directory) => Ok(directory),
-        None if cfg!(debug_assertions) => cargo_build(&["--workspace", "--bins"]),
-        None => cargo_build(&["--workspace", "--bins", "--release"]),
+        None if cfg!(debug_assertions) => cargo(&["build", "--workspace", "--bins"]),
+        None => cargo(&["build", "--workspace", "--bins", "--release"]),
     }
 }
 
 /// Returns the directory of the running binary's own profile.
-fn cargo_build(args: &[&str]) -> anyhow::Result<PathBuf> {
+fn cargo(args: &[&str]) -> anyhow::Result<PathBuf> {
     let mut cargo = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
     // Build scripts watch the variables that Cargo sets for a test, and would run again.
     let watched = ["CARGO_PKG_", "CARGO_MANIFEST_", "OUT_DIR"];
@@ -158,7 +156,7 @@ fn cargo_build(args: &[&str]) -> anyhow::Result<PathBuf> {
     }
     run(cargo
         .current_dir(crate::repository(""))
-        .args(["build", "--quiet"])
+        .arg("--quiet")
         .args(args))?;
     let own = env::current_exe()?;
     let directory = own

@@ -1,7 +1,7 @@
 //! One fault after another, each over within a few seconds.
 
 use std::thread::sleep;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 use harness::sandbox::Signal::{self, SIGCONT, SIGKILL, SIGSTOP};
@@ -9,17 +9,23 @@ use harness::sandbox::Signal::{self, SIGCONT, SIGKILL, SIGSTOP};
 use super::script::pick;
 use super::{CONTROLLERS, Soak};
 
-pub(super) fn inflict(soak: &Soak, mut random: Rng) {
+/// Returns when Consul's server was restarted.
+pub(super) fn inflict(soak: &Soak, mut random: Rng) -> Vec<Instant> {
+    let mut consul_restarts = Vec::new();
     let daemons = [&["perch-a", "perch-b", "perch-traefik"][..], &CONTROLLERS].concat();
     loop {
         sleep(Duration::from_millis(random.u64(2000..8000)));
         if soak.is_over() {
-            return;
+            return consul_restarts;
         }
         let time = Duration::from_millis(random.u64(200..3000));
         let signal = pick(&mut random, &[SIGSTOP, SIGKILL]);
         match random.u8(..10) {
-            0 => restart(soak, pick(&mut random, &["nomad-server", "consul-server"])),
+            0 if random.bool() => restart(soak, "nomad-server"),
+            0 => {
+                consul_restarts.push(Instant::now());
+                restart(soak, "consul-server");
+            }
             1..=3 => strike_command(soak, random.u32(..) as usize, signal, time),
             _ => strike_daemon(soak, pick(&mut random, &daemons), signal, time),
         }

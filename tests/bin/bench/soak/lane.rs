@@ -142,11 +142,14 @@ impl Lane<'_> {
 
     /// Runs a command again for as long as it gives no verdict, as its messages say to.
     fn insist(&self, role: &str, args: &[&str], expected: &[&str]) {
+        let mut expected = expected.to_vec();
         for _ in 0..20 {
             let json = self.perch(role, args);
             let said = format!("{} gave {}: {}", args[0], json["result"], json["reason"]);
             match json["result"].as_str() {
                 Some(result) if expected.contains(&result) => return,
+                // The command that was killed may have done all the work.
+                None if expected.contains(&"complete") => expected.push("unchanged"),
                 None => {}
                 Some(result @ ("error" | "timeout" | "inconclusive")) => {
                     self.soak

@@ -89,13 +89,13 @@ pub fn run(releases: usize, seed: u64) {
         counts: BTreeMap::from([(FALSE_RESULTS.into(), 0)]).into(),
     };
     let began = Instant::now();
-    let accounts = std::thread::scope(|scope| {
+    let (accounts, consul_restarts) = std::thread::scope(|scope| {
         let traffic = Vec::from_iter(
             services
                 .iter()
                 .map(|service| scope.spawn(|| traffic::send(soak, service))),
         );
-        scope.spawn(|| faults::inflict(soak, random));
+        let faults = scope.spawn(|| faults::inflict(soak, random));
         for service in services.iter().filter(|service| !service.has_perch) {
             scope.spawn(|| lane::run_alone(soak, service));
         }
@@ -114,7 +114,7 @@ pub fn run(releases: usize, seed: u64) {
             .into_iter()
             .for_each(|lane| drop(lane.join()));
         soak.is_over.store(true, Relaxed);
-        join(traffic)
+        (join(traffic), faults.join().unwrap())
     });
 
     row(
@@ -125,7 +125,7 @@ pub fn run(releases: usize, seed: u64) {
     for (what, count) in soak.counts.lock().unwrap().iter() {
         row(&format!("Soak: {what}"), count, "");
     }
-    traffic::report(&accounts);
+    traffic::report(&accounts, &consul_restarts);
     let left = poll(|| leftovers::look(&soak.cluster, &services)).err();
     row("Soak: left over", left.as_deref().unwrap_or("nothing"), "");
     soak.keep_logs(&repository("target/soak")).unwrap();

@@ -70,6 +70,7 @@ impl Service {
         has_perch: bool,
     ) -> Self {
         let name = job.id().to_owned();
+        let job = job.check_interval(2);
         let job = job.group(|group| group["Tasks"][0]["LogConfig"]["Disabled"] = json!(true));
         let untagged = job.clone().service(|service| service["Tags"] = json!([]));
         let marked = job.tag(&format!("traefik.http.routers.{name}.middlewares={name}"));

@@ -1,6 +1,6 @@
 //! Steady requests to each service, none retried, and the account of those that are lost.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
@@ -14,6 +14,8 @@ use crate::stats::row;
 const INTERVAL: Duration = Duration::from_millis(100);
 /// Losses that are closer than this are one outage.
 const GAP: Duration = Duration::from_secs(2);
+/// Until a restarted server has caught up.
+const RESTART: Duration = Duration::from_secs(10);
 
 /// What the requests to one service got.
 pub(super) struct Account<'a> {
@@ -26,12 +28,6 @@ struct Outage {
     first: Instant,
     last: Instant,
     lost: usize,
-}
-
-impl Outage {
-    fn is_near(&self, other: &Self) -> bool {
-        self.first <= other.last + GAP && other.first <= self.last + GAP
-    }
 }
 
 pub(super) fn send<'a>(soak: &Soak, service: &'a Service) -> Account<'a> {
@@ -89,43 +85,31 @@ fn keep_evidence(soak: &Soak, service: &Service) {
     );
 }
 
-/// One row for each load balancer. An outage that the baseline had too is counted apart.
-pub(super) fn report(accounts: &[Account]) {
-    let mut balancers = BTreeMap::<_, Vec<_>>::new();
-    for account in accounts {
-        balancers
-            .entry(account.service.balancer())
-            .or_default()
-            .push(account);
-    }
-    for (balancer, accounts) in balancers {
-        let (own, alone): (Vec<_>, Vec<_>) =
-            accounts.into_iter().partition(|own| own.service.has_perch);
-        let lost = |side: &[&Account], counts: &dyn Fn(&Outage) -> bool| -> usize {
-            let outages = side.iter().flat_map(|account| &account.outages);
-            outages
-                .filter(|outage| counts(outage))
-                .map(|outage| outage.lost)
-                .sum()
+/// One row for each load balancer. Outages that began with a restart of Consul are counted apart.
+pub(super) fn report(accounts: &[Account], consul_restarts: &[Instant]) {
+    let follows_restart = |outage: &&Outage| {
+        let since = |restart: &Instant| outage.first.checked_duration_since(*restart);
+        consul_restarts
+            .iter()
+            .filter_map(since)
+            .any(|time| time < RESTART)
+    };
+    let summary = |balancer: &str, has_perch: bool| {
+        let is_meant = |own: &&Account| {
+            (own.service.balancer(), own.service.has_perch) == (balancer, has_perch)
         };
-        let total = |side: &[&Account]| {
-            let sent: usize = side.iter().map(|account| account.sent).sum();
-            format!("{} of {sent}", lost(side, &|_| true))
-        };
-        let is_common = |outage: &Outage| {
-            alone
-                .iter()
-                .flat_map(|account| &account.outages)
-                .any(|other| outage.is_near(other))
-        };
-        row(
-            &format!("Soak: requests lost through {balancer}"),
-            format!(
-                "{}, {} of them while the baseline lost too",
-                total(&own),
-                lost(&own, &is_common)
-            ),
-            total(&alone),
-        );
+        let side = Vec::from_iter(accounts.iter().filter(is_meant));
+        let outages = || side.iter().flat_map(|account| &account.outages);
+        let lost: usize = outages().map(|outage| outage.lost).sum();
+        let at_restarts: usize = outages()
+            .filter(follows_restart)
+            .map(|outage| outage.lost)
+            .sum();
+        let sent: usize = side.iter().map(|account| account.sent).sum();
+        format!("{lost} of {sent}, {at_restarts} of them as Consul's server restarted")
+    };
+    for balancer in BTreeSet::from_iter(accounts.iter().map(|own| own.service.balancer())) {
+        let measure = format!("Soak: requests lost through {balancer}");
+        row(&measure, summary(balancer, true), summary(balancer, false));
     }
 }

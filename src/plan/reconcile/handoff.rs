@@ -3,11 +3,12 @@
 //! A promotion stops the old instances at once, and their agent may act before the canaries'
 //! agent does. So an old instance stays in Consul until its successors are in the catalog.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::pass::Pass;
 use super::view::Mark;
-use super::{Answer, Entry, Fact, Question, Reason};
+use super::{Answer, Entry, Fact, Question, Reason, View};
 use crate::model::{
     Allocation, ClientStatus, Deployment, DeploymentStatus, GroupProgress, Instance, Role,
 };
@@ -34,8 +35,7 @@ impl Pass<'_> {
 
         // The other half of the delay is for load balancers to see the removal.
         let limit = self.mark(alloc, Mark::Stopped, alloc.modified.min(self.now)) + delay / 2;
-        let question = Question::Deployments(alloc.job.clone(), alloc.id.clone());
-        let Fact::Known(Answer::Deployments(deployments)) = self.ask(question) else {
+        let Fact::Known(Answer::Deployments(deployments)) = self.ask(why_stopped(alloc)) else {
             let why = "kept until Nomad tells whether a promotion stopped it";
             return self.keep_until(entry, limit, why, Reason::Stopping);
         };
@@ -58,6 +58,24 @@ impl Pass<'_> {
             Fact::Unknown => self.keep_until(entry, limit, HOLDING, Reason::HoldExpired),
         }
     }
+}
+
+/// What the next plan is likely to ask about instances that are stopping. Nomad can then be asked
+/// while the local Consul agent is read, rather than after.
+pub(crate) fn foresee(view: &View) -> BTreeSet<Question> {
+    let (Fact::Known(allocations), Fact::Known(local)) = (view.allocations(), &view.local) else {
+        return BTreeSet::new();
+    };
+    let is_stopping =
+        |alloc: &&Allocation| !alloc.is_live() && alloc.client_status != ClientStatus::Ended;
+    let owners = local.iter().filter_map(Instance::owner);
+    let promoted = owners.filter(|owner| owner.role == Role::Stable);
+    let listed = promoted.filter_map(|owner| allocations.get(&owner.alloc));
+    listed.filter(is_stopping).map(why_stopped).collect()
+}
+
+fn why_stopped(alloc: &Allocation) -> Question {
+    Question::Deployments(alloc.job.clone(), alloc.id.clone())
 }
 
 /// The promotion that replaces `alloc`, if one does. It need not be in the latest deployment: a

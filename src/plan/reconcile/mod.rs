@@ -24,6 +24,7 @@ use std::time::{Duration, Instant};
 
 use crate::model::{AllocRef, Instance, Owner, Presence, Scope};
 use crate::plan::routing::Routers;
+pub(crate) use handoff::foresee;
 use pass::Pass;
 pub(crate) use plan::{Absence, Action, Plan, Problem, Reason, Wait, Write};
 pub(crate) use view::{Answer, Fact, Question, View};

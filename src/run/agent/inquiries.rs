@@ -62,6 +62,10 @@ impl Inquiries {
     /// Starts on the new questions, and stops on those no longer asked.
     pub(super) fn follow(&mut self, context: &Context, questions: &BTreeSet<Question>) {
         self.cancel(|question| !questions.contains(question));
+        self.start(context, questions);
+    }
+
+    pub(super) fn start(&mut self, context: &Context, questions: &BTreeSet<Question>) {
         for question in questions {
             if !self.open.contains_key(question) {
                 self.issued += 1;
@@ -107,7 +111,8 @@ async fn inquire(
     heard: Index,
 ) {
     let slots = &slots;
-    let read = |index| read(&context.nomad, &context.consul, &question, index);
+    // Boxed, so that the many tasks that wait for a slot do not each hold the room for a request.
+    let read = |index| Box::pin(read(&context.nomad, &context.consul, &question, index));
     let deliver = |answer| context.send(News::Answered(ticket, question.clone(), answer));
     if let Question::Listener(target) = &question {
         deliver(Fact::Known(Answer::Listener(false)));

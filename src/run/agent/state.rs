@@ -97,6 +97,8 @@ impl State {
                 }
                 let vanished = self.view.list(listing);
                 self.forget_sources(|alloc| vanished.contains(&alloc.id));
+                let foreseen = reconcile::foresee(&self.view);
+                self.inquiries.start(&self.context, &foreseen);
             }
             News::Rewound => {
                 info!("reading everything again after a restore or a purge in Nomad");

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::world::*;
 use crate::model::{ClientStatus, DeploymentStatus, Health};
-use crate::plan::reconcile::{Question, Reason};
+use crate::plan::reconcile::{Fact, Question, Reason, foresee, plan};
 
 fn promoted() -> (World, Agent, Agent) {
     let (mut world, a, b) = canary_release(&service("web"));
@@ -31,6 +31,23 @@ fn the_old_instance_is_held_unchanged_until_its_successor_passes() {
     b.settle(&mut world);
     assert!(!is_held(&mut world, &mut a));
     assert_eq!(a.last_reason(), Reason::HandedOff);
+}
+
+#[test]
+fn only_what_the_plan_goes_on_to_ask_about_a_stop_is_foreseen() {
+    let (mut world, mut a, _) = promoted();
+    assert!(foresee(&a.view).is_empty());
+    a.view.list(Fact::Known(world.listing("a")));
+    let asked = plan(&a.config, &a.view, world.now).unwrap().questions;
+    let foreseen = foresee(&a.view);
+    assert!(
+        foreseen.len() == 1 && foreseen.is_subset(&asked),
+        "{foreseen:?}"
+    );
+
+    world.now += 10 * SECOND;
+    a.settle(&mut world);
+    assert!(foresee(&a.view).is_empty());
 }
 
 #[test]

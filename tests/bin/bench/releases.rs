@@ -64,9 +64,28 @@ pub fn reactions() {
     row(
         "Canaries healthy to the controller's first share in Consul",
         first,
-        "",
+        auto_promotions(&cluster),
     );
     row("A failing gate to share 0 in Consul", cut, "");
+}
+
+/// From healthy canaries to Nomad's own first action on them.
+fn auto_promotions(cluster: &Cluster) -> Times {
+    let job = Job::new("alone").shutdown_delay(0).meta("perch", "false");
+    let job = job.update("AutoPromote", true);
+    cluster.nomad.deploy(&job);
+    let time = |round| {
+        let version = cluster.nomad.submit(&job.version(&format!("r{round}")));
+        let has = |field: &str, value: Value| {
+            let deployment = cluster.nomad.deployment("alone");
+            deployment["JobVersion"] == version && deployment["TaskGroups"]["app"][field] == value
+        };
+        spin(Instant::now(), || has("HealthyAllocs", json!(1)));
+        let time = spin(Instant::now(), || has("Promoted", json!(true)));
+        cluster.nomad.await_success("alone");
+        time
+    };
+    Times((0..20).map(time).collect())
 }
 
 pub fn exposure() {
@@ -110,36 +129,57 @@ pub fn exposure() {
             format!("Requests that reach a version failing one in five, judged by {evidence}");
         row(&measure, Vec::from_iter(reached).join(", "), "");
     }
+
+    let alone = Job::new("alone")
+        .ordinary()
+        .meta("perch", "false")
+        .update("AutoPromote", true);
+    let route = Route::new(&cluster.traefik.web, "alone");
+    cluster.nomad.deploy(&alone);
+    cluster
+        .nomad
+        .deploy(&alone.version("bad").env("FAIL_PERCENT", "20"));
+    cluster.nomad.await_stopped("alone");
+    let tally = route.sample(1000);
+    let reached = tally.count("bad") + tally.failed();
+    row(
+        "The same, judged by Nomad's health checks",
+        "",
+        format!("promoted; {reached} of the next 1000"),
+    );
 }
 
 pub fn rollback() {
-    let cluster = Cluster::with_agents();
-    let [mut with_perch, mut alone] = [Times::default(), Times::default()];
-    for round in 0..3 {
-        with_perch
-            .0
-            .push(last_failure(&cluster, &format!("perch-{round}"), |name| {
-                assert_eq!(perch(&cluster, &["rollback", name])["result"], "complete");
-            }));
-        alone
-            .0
-            .push(last_failure(&cluster, &format!("nomad-{round}"), |name| {
-                cluster.nomad.post(
-                    &format!("job/{name}/revert"),
-                    json!({ "JobID": name, "JobVersion": 0 }),
-                );
-                let is_healthy = |own: &Value| own["TaskGroups"]["app"]["HealthyAllocs"] == 1;
-                cluster
-                    .nomad
-                    .await_deployment(name, "a healthy canary", is_healthy);
-                cluster.nomad.promote(name);
-                cluster.nomad.await_success(name);
-            }));
-    }
+    let cluster = &Cluster::with_agents();
+    let with_perch =
+        |name: &str| assert_eq!(perch(cluster, &["rollback", name])["result"], "complete");
+    let alone = |name: &str| {
+        let nomad = &cluster.nomad;
+        nomad.post(
+            &format!("job/{name}/revert"),
+            json!({ "JobID": name, "JobVersion": 0 }),
+        );
+        let is_healthy = |own: &Value| own["TaskGroups"]["app"]["HealthyAllocs"] == 1;
+        nomad.await_deployment(name, "a healthy canary", is_healthy);
+        nomad.promote(name);
+        nomad.await_success(name);
+    };
+    // They mostly wait, so they overlap, and only their starts are kept apart.
+    let sides: [&(dyn Fn(&str) + Sync); 2] = [&with_perch, &alone];
+    let mut times = [Times::default(), Times::default()];
+    std::thread::scope(|scope| {
+        let rounds = Vec::from_iter((0..10).map(|n| {
+            std::thread::sleep(Duration::from_secs(7));
+            scope.spawn(move || last_failure(cluster, &format!("web-{n}"), sides[n % 2]))
+        }));
+        for (n, round) in rounds.into_iter().enumerate() {
+            times[n % 2].0.push(round.join().unwrap());
+        }
+    });
     row(
         "A rollback to the last failed request, count 4",
-        with_perch,
-        alone,
+        &times[0],
+        &times[1],
     );
 }
 
@@ -170,7 +210,7 @@ fn last_failure(cluster: &Cluster, name: &str, go_back: impl FnOnce(&str) + Send
             if route.request().is_err() {
                 last = start.elapsed();
             }
-            std::thread::sleep(Duration::from_millis(10));
+            std::thread::sleep(Duration::from_millis(20));
         }
     });
     cluster.nomad.stop(name);

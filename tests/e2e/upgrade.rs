@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use harness::cluster::{Cluster, NODES};
 use harness::programs::built;
-use harness::{machine, released, wait_until};
+use harness::{released, wait_until};
 
 use crate::run::Run;
 use crate::stage::Stage;
@@ -15,8 +15,6 @@ use crate::stage::Stage;
     ignore = "did not run: this checkout lacks the commit of 0.1"
 )]
 fn a_canary_keeps_its_share_through_an_upgrade_and_old_commands_go_on_working() {
-    // The build would starve the other tests.
-    machine::take_alone();
     let (old, new) = (released::perch_0_1().unwrap(), built("perch").unwrap());
     let stage = Stage::on(Arc::new(Cluster::start().unwrap()), "web");
     let file = stage.traefik.file.to_str().unwrap();

@@ -195,7 +195,7 @@ impl<'a> Proxy<'a> {
 }
 
 impl Drop for Proxy<'_> {
-    /// nginx overwrites the environment by which the sandbox would find it, so Nomad must end it.
+    /// The cluster may be shared, and outlive the test.
     fn drop(&mut self) {
         let call = |method, path: &str| {
             let path = format!("job/{}{path}", self.job);

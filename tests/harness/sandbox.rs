@@ -158,20 +158,31 @@ impl Drop for Process {
 /// The processes that descend from a command of the sandbox at `dir`.
 pub fn descendants(dir: &Path) -> Vec<Pid> {
     let marker = [MARKER.as_bytes(), b"=", dir.as_os_str().as_bytes()].concat();
-    let marked = |entry: fs::DirEntry| {
-        let pid = Pid::from_raw(entry.file_name().to_str()?.parse().ok()?);
-        let environment = fs::read(entry.path().join("environ")).ok()?;
+    let is_marked = |pid: &Pid| {
+        let environment = fs::read(format!("/proc/{pid}/environ")).unwrap_or_default();
         environment
             .split(|&byte| byte == 0)
             .any(|pair| pair == marker)
-            .then_some(pid)
     };
-    fs::read_dir("/proc")
-        .into_iter()
-        .flatten()
-        .flatten()
-        .filter_map(marked)
-        .collect()
+    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
+    let all =
+        entries.filter_map(|entry| Some(Pid::from_raw(entry.file_name().to_str()?.parse().ok()?)));
+    let (mut found, mut others): (Vec<_>, Vec<_>) = all.partition(is_marked);
+    // nginx overwrites its environment, and is known only by its parents.
+    loop {
+        let is_child = |pid: &mut Pid| parent(*pid).is_some_and(|parent| found.contains(&parent));
+        let children = Vec::from_iter(others.extract_if(.., is_child));
+        if children.is_empty() {
+            return found;
+        }
+        found.extend(children);
+    }
+}
+
+fn parent(pid: Pid) -> Option<Pid> {
+    let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
+    let parent = status.lines().find_map(|line| line.strip_prefix("PPid:"))?;
+    Some(Pid::from_raw(parent.trim().parse().ok()?))
 }
 
 /// The reaper's work.

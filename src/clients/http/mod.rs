@@ -198,12 +198,8 @@ impl Request<'_> {
         if status.is_success() || status == allowed {
             return Ok(reply);
         }
-        let body = reply
-            .chunk(TIMEOUT)
-            .await
-            .ok()
-            .flatten()
-            .unwrap_or_default();
-        Err(reply.error(Cause::refused(status, &body, needs)))
+        let body = reply.chunk(TIMEOUT).await.ok().flatten();
+        let body = body.as_deref().unwrap_or_default();
+        Err(reply.error(Cause::refused(status, body, needs)))
     }
 }

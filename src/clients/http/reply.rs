@@ -1,5 +1,6 @@
 //! Reading a reply, within bounds of time and size.
 
+use std::ops::Deref;
 use std::time::Duration;
 
 use reqwest::{Response, StatusCode};
@@ -45,7 +46,7 @@ impl Reply {
             while array.buffer.len() < (2 * had).max(256 << 10)
                 && let Some(chunk) = self.chunk(TIMEOUT).await?
             {
-                array.buffer.extend(chunk);
+                array.buffer.extend_from_slice(&chunk);
                 self.bound(&array.buffer)?;
             }
             if array.buffer.len() == had {
@@ -60,16 +61,19 @@ impl Reply {
     pub(crate) async fn bytes(&mut self) -> Result<Vec<u8>, Error> {
         let mut body = Vec::new();
         while let Some(chunk) = self.chunk(TIMEOUT).await? {
-            body.extend(chunk);
+            body.extend_from_slice(&chunk);
             self.bound(&body)?;
         }
         Ok(body)
     }
 
     /// The next piece of the body, which must come within `patience`.
-    pub(crate) async fn chunk(&mut self, patience: Duration) -> Result<Option<Vec<u8>>, Error> {
+    pub(crate) async fn chunk(
+        &mut self,
+        patience: Duration,
+    ) -> Result<Option<impl Deref<Target = [u8]> + use<>>, Error> {
         match tokio::time::timeout(patience, self.response.chunk()).await {
-            Ok(Ok(chunk)) => Ok(chunk.map(Vec::from)),
+            Ok(Ok(chunk)) => Ok(chunk),
             Ok(Err(error)) => Err(self.error(error.into())),
             Err(_) => Err(self.error(Cause::Silent(patience))),
         }

@@ -159,7 +159,7 @@ impl Stream {
             }
             let chunk = self.reply.chunk(PATIENCE).await?;
             self.buffer
-                .extend(chunk.ok_or_else(|| self.reply.error(Cause::Closed))?);
+                .extend_from_slice(&chunk.ok_or_else(|| self.reply.error(Cause::Closed))?);
             self.reply.bound(&self.buffer)?;
         }
     }

@@ -35,6 +35,7 @@ const NOMAD: System = System {
     connections: 100,
 };
 
+const KNOWN_LEADER: &str = "X-Nomad-KnownLeader";
 const NODE_READ: &str = "node { policy = \"read\" }";
 
 #[derive(Clone)]
@@ -80,7 +81,7 @@ impl Nomad {
             .send_allowing(StatusCode::NOT_FOUND)
             .await?;
         reply.bytes().await?;
-        Ok(reply.header("X-Nomad-KnownLeader") == Some("true"))
+        Ok(reply.header(KNOWN_LEADER) == Some("true"))
     }
 
     /// The ID of the node that answers; `None` if it is a server without a client.
@@ -142,8 +143,13 @@ impl Nomad {
         Ok(found.map(|wire| wire.0))
     }
 
-    /// Of an allocation that Nomad knows, without the cost of reading its job.
-    pub(crate) async fn modify_index(&self, alloc: &AllocRef) -> Result<Option<u64>, Error> {
+    /// Of an allocation that Nomad knows, without the cost of reading its job. With `stale`, any
+    /// server may answer; one that knows no leader is taken to know no allocation.
+    pub(crate) async fn modify_index(
+        &self,
+        alloc: &AllocRef,
+        stale: bool,
+    ) -> Result<Option<u64>, Error> {
         #[derive(Deserialize)]
         #[serde(rename_all = "PascalCase")]
         struct Wire {
@@ -153,8 +159,18 @@ impl Nomad {
         let request = request
             .query("prefix", &alloc.id)
             .query("task_states", false);
-        let stubs: Vec<Wire> = request.json().await?;
-        Ok(stubs.first().map(|stub| stub.modify_index))
+        let request = if stale {
+            request.query("stale", "")
+        } else {
+            request
+        };
+        let reply = request.send().await?;
+        let is_led = !stale || reply.header(KNOWN_LEADER) == Some("true");
+        let stubs: Vec<Wire> = reply.json().await?;
+        Ok(stubs
+            .first()
+            .filter(|_| is_led)
+            .map(|stub| stub.modify_index))
     }
 
     /// As a listing of one.

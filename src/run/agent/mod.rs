@@ -19,7 +19,7 @@ use tracing::info;
 use crate::clients::consul::Consul;
 use crate::clients::http::{Error, Index};
 use crate::clients::nomad::Nomad;
-use crate::model::{Allocation, Node, Scope};
+use crate::model::{Node, Scope};
 use crate::plan::reconcile::{self, Answer, Config, Fact, Plan, Question, View};
 use crate::run::monitor::Monitor;
 use crate::run::retry::{Activity, Backend, insist};
@@ -71,6 +71,7 @@ impl Agent {
                 config: Arc::new(config),
                 node_id,
                 monitor,
+                overheard: Arc::default(),
                 sender,
             },
             news,
@@ -165,6 +166,7 @@ struct Context {
     config: Arc<Config>,
     node_id: String,
     monitor: Monitor,
+    overheard: Arc<presence::Overheard>,
     sender: mpsc::UnboundedSender<News>,
 }
 
@@ -181,7 +183,7 @@ impl Context {
 
 enum News {
     Node(Node),
-    Listing(Fact<Vec<Allocation>>),
+    Listing(watches::Listing),
     /// Nomad has gone back to an earlier state, or has deleted a live allocation.
     Rewound,
     /// The namespaces that are now left to another agent on the node.

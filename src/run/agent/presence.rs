@@ -1,6 +1,7 @@
 //! The agent's own entry, `perch-agent`, whose check passes only while the agent is in sync.
 
 use std::collections::BTreeSet;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use tokio::sync::watch;
@@ -14,6 +15,21 @@ use crate::model::{Health, Instance, Meta, Presence, Registration, Scope};
 use crate::run::retry::Backend;
 
 const BEAT: Duration = Duration::from_secs(2);
+
+/// What the agent's other reads have shown, so that a beat need not ask again.
+#[derive(Default)]
+pub(super) struct Overheard {
+    /// A server that has a leader has answered since the last beat.
+    pub(super) leader: AtomicBool,
+    /// The `perch-agent` entry, as the loop last read it. Any change to it wakes the loop.
+    entry: watch::Sender<Option<Instance>>,
+}
+
+pub(super) fn overhear(context: &Context, local: &[Instance]) {
+    let id = registration(context).id;
+    let entry = local.iter().find(|instance| instance.id == id);
+    context.overheard.entry.send_replace(entry.cloned());
+}
 
 pub(super) async fn keep(context: Context, mut synced: watch::Receiver<bool>) {
     let mut servers = context.activity(
@@ -30,13 +46,16 @@ pub(super) async fn keep(context: Context, mut synced: watch::Receiver<bool>) {
         // has lost a namespace. Each beat tries one namespace, and stays on one that fails.
         let namespace = namespaces.iter().cycle().nth(turn);
         let mut recovered = false;
-        match context.nomad.probe(namespace.copied(), BEAT).await {
-            Ok(true) => {
-                recovered = servers.up();
-                turn = (turn + 1) % namespaces.len().max(1);
+        let has_heard = context.overheard.leader.swap(false, Relaxed);
+        if !has_heard || is_troubled(&context) {
+            match context.nomad.probe(namespace.copied(), BEAT).await {
+                Ok(true) => {
+                    recovered = servers.up();
+                    turn = (turn + 1) % namespaces.len().max(1);
+                }
+                Ok(false) => servers.down(&"the servers have no leader"),
+                Err(error) => servers.down(&error),
             }
-            Ok(false) => servers.down(&"the servers have no leader"),
-            Err(error) => servers.down(&error),
         }
 
         let was_synced = *synced.borrow();
@@ -99,9 +118,16 @@ struct Holder {
 impl Holder {
     /// Makes sure that Consul has `entry`, and returns true, unless it is another agent's turn.
     async fn hold(&mut self, context: &Context, entry: &Registration) -> Result<bool, Error> {
+        let is_calm = self.rival.is_none() && !is_troubled(context);
+        if is_calm
+            && self
+                .tenure
+                .is_uncontested(entry, context.overheard.entry.borrow().as_ref())
+        {
+            return Ok(true);
+        }
         let held = context.consul.local_entry(&entry.id).await?;
-        let troubled = !context.monitor.outages.current().is_empty();
-        if let Turn::Yield(other) = self.tenure.turn(held.as_ref(), troubled) {
+        if let Turn::Yield(other) = self.tenure.turn(held.as_ref(), is_troubled(context)) {
             if held.as_ref().is_some_and(|held| held.meta != other.meta) {
                 let theirs = Registration {
                     tags: other.tags.clone(),
@@ -132,6 +158,10 @@ impl Holder {
         }
         Ok(true)
     }
+}
+
+fn is_troubled(context: &Context) -> bool {
+    !context.monitor.outages.current().is_empty()
 }
 
 /// Leaves `other` its namespaces. The agent goes on serving the rest of its own.

@@ -92,6 +92,9 @@ impl State {
         match news {
             News::Node(node) => self.view.node = Fact::Known(node),
             News::Listing(listing) => {
+                let Some(listing) = listing.take() else {
+                    return;
+                };
                 if let Fact::Known(allocations) = &listing {
                     self.watches.follow_sources(&self.context, allocations);
                 }
@@ -149,6 +152,7 @@ impl State {
         let local = self.context.consul.local().await?;
         self.local.up();
         self.watches.follow_catalog(&self.context, local.node);
+        presence::overhear(&self.context, &local.instances);
         self.view.local = Fact::Known(local.instances);
         self.view.credential = self.context.consul.credential();
         self.local_fresh = Instant::now() + LOCAL_REUSE;

@@ -4,7 +4,7 @@
 //! once, so that no restart waits for a process that is dead. The other yields until the entry's
 //! check runs out.
 
-use crate::model::{Health, Instance, Meta};
+use crate::model::{Health, Instance, Meta, Registration};
 
 /// The output of a passing check.
 pub(super) const IN_SYNC: &str = "in sync with Nomad and Consul";
@@ -50,6 +50,15 @@ impl Tenure {
             true => Turn::Yield(held),
             false => Turn::Own,
         }
+    }
+
+    /// Whether `seen` leaves no doubt that Consul has `entry` from this process. An agent of 0.1
+    /// shows only in the check's output, which wakes nobody, so one that was displaced is a doubt.
+    pub(super) fn is_uncontested(&self, entry: &Registration, seen: Option<&Instance>) -> bool {
+        self.displaced.is_none()
+            && self.announced.as_ref() == Some(&entry.meta)
+            && seen.is_some_and(|seen| entry.is_met_by(seen))
+            && self.turn(seen, false) == Turn::Own
     }
 
     /// Notes that `meta` has been written over `before`.
@@ -101,6 +110,26 @@ mod tests {
                 "{output}"
             );
         }
+    }
+
+    #[test]
+    fn the_entry_is_read_again_unless_it_was_last_seen_as_this_process_wrote_it() {
+        let [old, seen] = ["old", "own"].map(|key| entry(key, Health::Passing, IN_SYNC));
+        let own = Registration {
+            meta: seen.meta.clone(),
+            ..Registration::default()
+        };
+        let seen = Instance {
+            weights: own.weights,
+            ..seen
+        };
+        let mut tenure = Tenure::default();
+        assert!(!tenure.is_uncontested(&own, Some(&seen)));
+        tenure.begin(own.meta.clone(), None);
+        assert!(tenure.is_uncontested(&own, Some(&seen)));
+        assert!(!tenure.is_uncontested(&own, None) && !tenure.is_uncontested(&own, Some(&old)));
+        tenure.begin(own.meta.clone(), Some(old));
+        assert!(!tenure.is_uncontested(&own, Some(&seen)));
     }
 
     #[test]

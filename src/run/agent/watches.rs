@@ -11,6 +11,7 @@ use super::subscription::{self, Keys};
 use super::{Context, News};
 use crate::clients::http::{Error, Index};
 use crate::model::{AllocRef, Allocation, Node};
+use crate::plan::reconcile::Fact;
 use crate::run::retry::{Backend, Task, follow, insist, jittered};
 
 /// Nomad's event stream can skip events without saying so.
@@ -28,6 +29,20 @@ pub(super) struct Watches {
     /// One event stream for each namespace. A stream for all of them would deliver nothing to a
     /// token that can read only some.
     streams: BTreeMap<String, Stream>,
+}
+
+/// A listing on its way to the loop, which can be taken back when a newer one comes.
+#[derive(Clone, Default)]
+pub(super) struct Listing(Arc<Mutex<Option<Fact<Vec<Allocation>>>>>);
+
+impl Listing {
+    fn new(allocations: Fact<Vec<Allocation>>) -> Self {
+        Self(Arc::new(Mutex::new(Some(allocations))))
+    }
+
+    pub(super) fn take(&self) -> Option<Fact<Vec<Allocation>>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).take()
+    }
 }
 
 struct Stream {
@@ -128,6 +143,7 @@ async fn allocations(context: Context) {
             }
         }
     };
+    let mut unread = Listing::default();
     follow(activity, read, |listing| {
         if let Ok(listing) = &listing {
             let listed = listing
@@ -141,7 +157,10 @@ async fn allocations(context: Context) {
                 context.send(News::Rewound);
             }
         }
-        context.send(News::Listing(listing.into()))
+        let next = Listing::new(listing.into());
+        // While the loop is busy writing, listings would pile up. Only the last is of use.
+        std::mem::replace(&mut unread, next.clone()).take();
+        context.send(News::Listing(next))
     })
     .await;
 }
@@ -163,10 +182,15 @@ async fn list(context: &Context, index: Index) -> Result<(Vec<Allocation>, Index
 async fn undoing(context: &Context, alloc: &AllocRef, at: u64) {
     loop {
         tokio::time::sleep(LOOK_BACK).await;
-        // The other watches report an outage.
-        let now = context.nomad.modify_index(alloc).await;
-        if now.is_ok_and(|now| now < Some(at)) {
-            return;
+        let is_lost = async |stale| {
+            Ok::<_, Error>(context.nomad.modify_index(alloc, stale).await? < Some(at))
+        };
+        // Any server can tell that all is well, and only the leader that it is not.
+        match is_lost(true).await {
+            Ok(false) => context.overheard.leader.store(true, Relaxed),
+            Ok(true) if is_lost(false).await.unwrap_or(false) => return,
+            // The other watches report an outage.
+            _ => {}
         }
     }
 }

@@ -117,7 +117,9 @@ fn requests_during(cluster: &Cluster, with_beats: bool, work: impl FnOnce()) -> 
         let Some(request) = line["request"].as_str() else {
             continue;
         };
-        let beat = request.contains("00000000-0000") || request.contains("check/update");
+        let beat = ["00000000-0000", "check/update", "/v1/allocations"]
+            .iter()
+            .any(|path| request.contains(path));
         let asked = match line["backend"].as_str() {
             Some("Nomad") => "Nomad's servers",
             _ if request.contains("/v1/agent/") => "the local Consul agent",

@@ -13,6 +13,7 @@ use reqwest::{Method, RequestBuilder, StatusCode};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::Semaphore;
+use tokio::task::JoinSet;
 use url::Url;
 
 pub(crate) use endpoint::{Endpoint, Token};
@@ -176,12 +177,19 @@ impl Request<'_> {
         if let Some((user, password)) = &http.basic_auth {
             builder = builder.basic_auth(user, Some(password));
         }
+        let turns = http.turns.clone();
         let send = async {
-            let _turn = match timeout > WAIT {
-                true => None,
-                false => http.turns.acquire().await.ok(),
-            };
-            builder.send().await
+            if timeout > WAIT {
+                return builder.send().await;
+            }
+            // In a task of its own, since a caller may set its read aside while it makes another
+            // request. Enough of those would hold every turn, and each wait for the others.
+            let mut task = JoinSet::new();
+            task.spawn(async move {
+                let _turn = turns.acquire().await;
+                builder.send().await
+            });
+            task.join_all().await.remove(0)
         };
         let response = match tokio::time::timeout(timeout, send).await {
             Ok(sent) => sent.map_err(|error| context.error(error.into()))?,
@@ -201,5 +209,35 @@ impl Request<'_> {
         let body = reply.chunk(TIMEOUT).await.ok().flatten();
         let body = body.as_deref().unwrap_or_default();
         Err(reply.error(Cause::refused(status, body, needs)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn requests_that_are_set_aside_hold_up_no_other() {
+        const SYSTEM: System = System {
+            name: "Server",
+            root: "v1",
+            token_header: "",
+            index_header: "",
+            address_variable: "ADDRESS",
+            connections: 0,
+        };
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let address = listener.local_addr().unwrap().to_string();
+        let app = axum::Router::new().fallback(async || "");
+        tokio::spawn(axum::serve(listener, app).into_future());
+        let http = Endpoint::plain(&address).connect(&SYSTEM).unwrap();
+
+        let mut aside = Vec::from_iter((0..IN_FLIGHT).map(|_| Box::pin(http.get(&[]).send())));
+        for request in &mut aside {
+            assert!(request.now_or_never().is_none());
+        }
+        http.get(&[]).send().await.map(drop).unwrap();
     }
 }

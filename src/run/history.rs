@@ -1,5 +1,6 @@
 //! Reads releases from Nomad and Consul, for `list`, `history` and `status`.
 
+use std::collections::BTreeMap;
 use std::time::SystemTime;
 
 use anyhow::{Context, ensure};
@@ -10,6 +11,7 @@ use crate::clients::http::{Error, Index, PARALLEL};
 use crate::clients::nomad::Nomad;
 use crate::model::{Deployment, JobRef, Release, Seats};
 use crate::plan::board::{self, Sight, Standing, State};
+use crate::plan::control::Dossier;
 
 const UNREAD: &str = "cannot read the records of releases";
 
@@ -29,8 +31,12 @@ pub(crate) struct History {
 impl Archive {
     pub(crate) async fn history(&self, job: &JobRef) -> anyhow::Result<History> {
         let seats = self.seats(&job.namespace).await.context(UNREAD)?;
-        let releases = self.releases(job).await.context(UNREAD)?;
-        match self.compile(job, releases.clone(), None, seats).await {
+        let (releases, _) = self
+            .consul
+            .releases(job, Index::default())
+            .await
+            .context(UNREAD)?;
+        match self.compile(job, releases.clone(), seats).await {
             Ok(history) => Ok(history),
             Err(error) => Ok(History {
                 standing: None,
@@ -56,80 +62,112 @@ impl Archive {
         &self,
         namespace: &str,
     ) -> anyhow::Result<(Vec<Standing>, Option<String>)> {
-        let latest = self.nomad.latest_deployments(namespace).await?;
-        let (seats, mut warning) = match self.seats(namespace).await {
-            Ok(seats) => (Some(seats), None),
-            Err(error) => (None, Some(error)),
+        let read = async {
+            let seats = self.seats(namespace).await?;
+            let newest = self.consul.newest_releases(namespace).await;
+            Ok::<_, Error>((seats, newest))
         };
-        let reads = latest.iter().map(async |(job, deployment)| {
-            let read = match &seats {
-                Some(_) => self.releases(job).await,
-                None => Ok(Vec::new()),
-            };
-            let (mut releases, error) = match read {
-                Ok(releases) => (releases, None),
-                Err(error) => (Vec::new(), Some(error)),
-            };
-            releases.truncate(1);
-            let own = seats.clone().unwrap_or_default();
-            let history = self.compile(job, releases, Some(deployment), own).await?;
-            Ok::<_, Error>((history.standing, error))
-        });
-        let read: Vec<_> = stream::iter(reads).buffered(PARALLEL).try_collect().await?;
-        let mut standings = Vec::new();
-        for (standing, error) in read {
-            standings.extend(standing.filter(|own| own.state != State::Over));
-            warning = warning.or(error);
+        let (mut seats, mut newest, mut warning) = match read.await {
+            Ok((seats, Ok(newest))) => (seats, newest, None),
+            Ok((seats, Err(error))) => (seats, BTreeMap::new(), Some(error)),
+            Err(error) => (Seats::new(), BTreeMap::new(), Some(error)),
+        };
+        let latest = self.nomad.latest_deployments(namespace).await?;
+        if newest.values().any(|release| !release.is_over()) {
+            // As in `compile`.
+            match self.seats(namespace).await {
+                Ok(later) => seats.extend(later),
+                Err(error) => warning = Some(error),
+            }
         }
+        let reads = latest.into_iter().map(|(job, latest)| {
+            let newest = newest.remove(&job);
+            self.standing(job, newest, latest, &seats)
+        });
+        let read: Vec<_> = stream::iter(reads)
+            .buffer_unordered(PARALLEL)
+            .try_collect()
+            .await?;
+        let mut standings = Vec::from_iter(read.into_iter().flatten());
+        standings.retain(|own| own.state != State::Over);
         board::rank(&mut standings);
         let explain = |error| format!("showing Nomad's side only: {UNREAD}: {error}");
         Ok((standings, warning.map(explain)))
     }
 
-    /// `latest` and `seats` were read before `releases`, and are read again if a record is open:
-    /// a runner that came or went in between must not make its release look abandoned.
+    /// It takes no read of its own, unless the record is left over from an earlier deployment or
+    /// may need a person.
+    async fn standing(
+        &self,
+        job: JobRef,
+        newest: Option<Release>,
+        latest: Deployment,
+        seats: &Seats,
+    ) -> Result<Option<Standing>, Error> {
+        let deployments = match &newest {
+            Some(own) if !own.is_over() && own.deployment_id != latest.id => {
+                self.nomad.deployments(&job, Index::default()).await?.0
+            }
+            _ => vec![latest],
+        };
+        let now = SystemTime::now().into();
+        let dossier = board::compile(&job, Vec::from_iter(newest), &deployments, seats, now);
+        let standing = self.sight(&job, &dossier, false).standing();
+        if standing.as_ref().is_none_or(|own| own.state == State::Over) {
+            return Ok(standing);
+        }
+        let has_moved_on = self.has_moved_on(&job, &dossier).await?;
+        Ok(self.sight(&job, &dossier, has_moved_on).standing())
+    }
+
+    /// `seats` were read before `releases`, and are read again if a record is open: a runner that
+    /// came or went in between must not make its release look abandoned.
     async fn compile(
         &self,
         job: &JobRef,
         releases: Vec<Release>,
-        latest: Option<&Deployment>,
         mut seats: Seats,
     ) -> Result<History, Error> {
-        let is_open = releases.iter().any(|release| !release.is_over());
-        let deployments = match latest {
-            Some(latest) if !is_open => vec![latest.clone()],
-            _ => self.nomad.deployments(job, Index::default()).await?.0,
-        };
-        if is_open {
+        let (deployments, _) = self.nomad.deployments(job, Index::default()).await?;
+        if releases.iter().any(|release| !release.is_over()) {
             seats.extend(self.seats(&job.namespace).await?);
         }
-        let now = SystemTime::now().into();
-        let dossier = board::compile(job, releases, &deployments, &seats, now);
-        let mut has_moved_on = false;
-        if let Some(newest) = dossier
-            .releases
-            .first()
-            .filter(|own| board::is_rejected(own))
-        {
-            let live = self.nomad.job(job).await?;
-            has_moved_on = live.is_none_or(|own| own.stopped || own.version != newest.job_version);
-        }
-        let sight = Sight {
+        let dossier = board::compile(
             job,
-            dossier: &dossier,
-            has_moved_on,
-            region: self.nomad.region(),
-            now,
-        };
+            releases,
+            &deployments,
+            &seats,
+            SystemTime::now().into(),
+        );
+        let has_moved_on = self.has_moved_on(job, &dossier).await?;
         Ok(History {
-            standing: sight.standing(),
+            standing: self.sight(job, &dossier, has_moved_on).standing(),
             releases: dossier.releases,
             warning: None,
         })
     }
 
-    async fn releases(&self, job: &JobRef) -> Result<Vec<Release>, Error> {
-        Ok(self.consul.releases(job, Index::default()).await?.0)
+    /// Only a rejected release is worth asking Nomad about.
+    async fn has_moved_on(&self, job: &JobRef, dossier: &Dossier) -> Result<bool, Error> {
+        let Some(newest) = dossier
+            .releases
+            .first()
+            .filter(|own| board::is_rejected(own))
+        else {
+            return Ok(false);
+        };
+        let live = self.nomad.job(job).await?;
+        Ok(live.is_none_or(|own| own.stopped || own.version != newest.job_version))
+    }
+
+    fn sight<'a>(&'a self, job: &'a JobRef, dossier: &'a Dossier, has_moved_on: bool) -> Sight<'a> {
+        Sight {
+            job,
+            dossier,
+            has_moved_on,
+            region: self.nomad.region(),
+            now: SystemTime::now().into(),
+        }
     }
 
     async fn seats(&self, namespace: &str) -> Result<Seats, Error> {

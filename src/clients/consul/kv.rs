@@ -4,10 +4,14 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use reqwest::{Method, StatusCode};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 
 use super::{Consul, FILTERED};
 use crate::clients::http::{Cause, Error, Index, Request};
 use crate::model::Revision;
+
+/// The most that every version of Consul takes in one transaction.
+pub(super) const OPERATIONS: usize = 64;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
@@ -56,6 +60,42 @@ impl Consul {
     pub(super) async fn keys_under(&self, prefix: &str) -> Result<Vec<String>, Error> {
         let request = self.read(&["kv", prefix]).query("keys", true);
         Ok(list(request, "list", prefix).await?.0)
+    }
+
+    /// Those under any of up to [`OPERATIONS`] `prefixes`, less what the token may not read.
+    pub(super) async fn pairs_under_each(&self, prefixes: &[String]) -> Result<Vec<Pair>, Error> {
+        #[derive(Deserialize)]
+        #[serde(rename_all = "PascalCase")]
+        struct Wire {
+            results: Option<Vec<Found>>,
+        }
+        #[derive(Deserialize)]
+        struct Found {
+            #[serde(rename = "KV")]
+            pair: Pair,
+        }
+        let read = |prefix: &String| self.operation(prefix, json!({ "Verb": "get-tree" }));
+        let request = self
+            .http
+            .put(&["txn"])
+            .query("consistent", "")
+            .body(&Value::from_iter(prefixes.iter().map(read)));
+        let found = request.json::<Wire>().await?.results.into_iter().flatten();
+        Ok(found.map(|found| found.pair).collect())
+    }
+
+    /// One of a transaction's. Each names its own namespace and partition.
+    pub(super) fn operation(&self, key: &str, mut fields: Value) -> Value {
+        fields["Key"] = json!(key);
+        for (name, value) in &self.http.query {
+            let field = if *name == "ns" {
+                "Namespace"
+            } else {
+                "Partition"
+            };
+            fields[field] = json!(value);
+        }
+        json!({ "KV": fields })
     }
 
     /// Returns false, having written nothing, if the key has changed since `read`.

@@ -74,18 +74,7 @@ impl Consul {
             Revision(index) => json!({ "Verb": "check-index", "Index": index }),
         };
         let lock = json!({ "Verb": "lock", "Value": value, "Session": session });
-        let operations = [unchanged, lock].map(|mut operation| {
-            operation["Key"] = json!(key);
-            // Each operation names its own namespace and partition.
-            for (name, value) in &self.http.query {
-                operation[if *name == "ns" {
-                    "Namespace"
-                } else {
-                    "Partition"
-                }] = json!(value);
-            }
-            json!({ "KV": operation })
-        });
+        let operations = [unchanged, lock].map(|fields| self.operation(&key, fields));
         let right = format!("key:write on {key:?}");
         let request = self.http.put(&["txn"]).body(&operations).needs(&right);
         let mut reply = request.send_allowing(StatusCode::CONFLICT).await?;

@@ -2,9 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use futures_util::{StreamExt, TryStreamExt, stream};
+
 use super::Consul;
-use super::kv::Pair;
-use crate::clients::http::{Error, Index};
+use super::kv::{OPERATIONS, Pair};
+use crate::clients::http::{Error, Index, PARALLEL};
 use crate::model::{Controller, JobRef, Release, Revision, Seat, Seats, StoredSplit};
 
 /// Who holds a seat.
@@ -105,15 +107,45 @@ impl Consul {
 
     /// The jobs of `namespace`, which may be `*`, that have a record.
     pub(crate) async fn recorded_jobs(&self, namespace: &str) -> Result<BTreeSet<JobRef>, Error> {
+        Ok(self.newest_keys(namespace).await?.into_keys().collect())
+    }
+
+    /// The newest record of each of those.
+    pub(crate) async fn newest_releases(
+        &self,
+        namespace: &str,
+    ) -> Result<BTreeMap<JobRef, Release>, Error> {
+        let (jobs, keys): (Vec<_>, Vec<_>) = self.newest_keys(namespace).await?.into_iter().unzip();
+        let reads = keys
+            .chunks(OPERATIONS)
+            .map(|keys| self.pairs_under_each(keys));
+        let mut reads = stream::iter(reads).buffer_unordered(PARALLEL);
+        let mut newest = BTreeMap::new();
+        while let Some(pairs) = reads.try_next().await? {
+            let parse =
+                |pair: &Pair| JobRef::from_key(&pair.key).zip(Release::parse(&pair.value()));
+            newest.extend(pairs.iter().filter_map(parse));
+        }
+        for job in jobs {
+            // Its last key has another format, or has just been removed.
+            if !newest.contains_key(&job) {
+                let (releases, _) = self.releases(&job, Index::default()).await?;
+                newest.extend(releases.into_iter().next().map(|release| (job, release)));
+            }
+        }
+        Ok(newest)
+    }
+
+    async fn newest_keys(&self, namespace: &str) -> Result<BTreeMap<JobRef, String>, Error> {
         let prefix = match namespace {
             "*" => Release::PREFIX.to_owned(),
             _ => format!("{}{namespace}/", Release::PREFIX),
         };
-        let keys = self.keys_under(&prefix).await?;
-        Ok(keys
-            .iter()
-            .filter_map(|key| JobRef::from_key(key))
-            .collect())
+        let mut newest = BTreeMap::new();
+        for key in self.keys_under(&prefix).await? {
+            newest.extend(JobRef::from_key(&key).map(|job| (job, key)));
+        }
+        Ok(newest)
     }
 
     /// Those of one namespace, or of all for `*`. The query also returns when a split changes.

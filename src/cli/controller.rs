@@ -55,13 +55,15 @@ impl Args {
                 by: None,
             },
             notifier: self.runner.notifier()?,
-            dossiers: watch::Sender::new(None),
+            shelf: watch::Sender::default(),
+            survey: watch::Sender::default(),
         };
         let page = |monitor: &Monitor| {
             let page = Page {
-                consul: controller.traffic.consul.clone(),
+                traffic: controller.traffic.clone(),
                 region: controller.nomad.region().map(str::to_owned),
-                dossiers: controller.dossiers.subscribe(),
+                shelf: controller.shelf.subscribe(),
+                survey: controller.survey.subscribe(),
                 outages: monitor.outages.clone(),
             };
             page.start()

@@ -53,7 +53,7 @@ impl Consul {
             .send()
             .await?;
         let (index, flagged) = (reply.index(), reply.header(FILTERED).is_some());
-        let checks: Vec<Check> = reply.json().await?;
+        let checks: Vec<Check> = reply.items().await?;
 
         let of_nodes = || checks.iter().filter(|check| check.service_id.is_empty());
         let failing: BTreeSet<_> = of_nodes()
@@ -122,6 +122,14 @@ impl Consul {
 }
 
 impl Survey {
+    /// The names, perch's or Nomad's, whose instances are not as they were `before`.
+    pub(crate) fn changes_since(&self, before: &Self) -> BTreeSet<String> {
+        let own = differing(&before.names, &self.names);
+        own.chain(differing(&before.sources, &self.sources))
+            .cloned()
+            .collect()
+    }
+
     /// The names under which an allocation that satisfies `wanted` has an entry.
     pub(crate) fn names_of(&self, wanted: impl Fn(&str) -> bool) -> Vec<String> {
         let names = self
@@ -129,5 +137,43 @@ impl Survey {
             .iter()
             .filter(|(_, seen)| seen.iter().any(|sighting| wanted(&sighting.alloc)));
         names.map(|(name, _)| name.clone()).collect()
+    }
+}
+
+fn differing<'a, T: PartialEq>(
+    old: &'a BTreeMap<String, T>,
+    new: &'a BTreeMap<String, T>,
+) -> impl Iterator<Item = &'a String> {
+    let changed = new.iter().filter(|(name, own)| old.get(*name) != Some(own));
+    let gone = old.keys().filter(|name| !new.contains_key(*name));
+    changed.map(|(name, _)| name).chain(gone)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_has_changed_if_it_came_or_went_or_any_of_its_checks_did() {
+        let survey = |own: &[(&str, u64)], sources: &[(&str, u64)]| {
+            let sighting = |modify_index| Sighting {
+                alloc: "a".into(),
+                modify_index,
+                node_fails: false,
+            };
+            let own = own
+                .iter()
+                .map(|&(name, at)| (name.into(), [sighting(at)].into()));
+            let sources = sources.iter().map(|&(name, at)| (name.into(), [at].into()));
+            Survey {
+                names: own.collect(),
+                sources: sources.collect(),
+                ..Survey::default()
+            }
+        };
+        let before = survey(&[("same", 1), ("sick", 1), ("gone", 1)], &[("source", 1)]);
+        let now = survey(&[("same", 1), ("sick", 2), ("new", 2)], &[("source", 2)]);
+        let changed = Vec::from_iter(now.changes_since(&before));
+        assert_eq!(changed, ["gone", "new", "sick", "source"]);
     }
 }

@@ -3,15 +3,9 @@
 mod duty;
 mod settle;
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
-
-use crate::model::{Deployment, Ending, JobRef, Release};
+use crate::model::{Deployment, Ending, Release};
 pub(crate) use duty::{Duty, amendments, duty};
 pub(crate) use settle::settled;
-
-/// Of the jobs that have a record.
-pub(crate) type Dossiers = BTreeMap<JobRef, Arc<Dossier>>;
 
 /// A job's releases, as Nomad and Consul have them.
 #[derive(Clone, Default)]

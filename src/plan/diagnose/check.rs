@@ -14,7 +14,7 @@ use crate::model::{
 };
 use crate::plan::reconcile::Config;
 use crate::plan::routing::traefik::Flaw;
-use crate::plan::routing::{Catalog, CatalogTags, Pool, Routers, Witness};
+use crate::plan::routing::{Catalog, CatalogTags, Names, Pool, Routers, Witness};
 
 #[derive(Default)]
 pub(crate) struct Surroundings {
@@ -93,7 +93,7 @@ pub(crate) fn review(
         only: None,
     };
     let witness = Witness {
-        names: around.names.clone(),
+        names: Names::new(around.names.clone()),
         keepers: around.keepers.clone(),
         canaries: BTreeSet::from([rehearsal::CANARY.to_owned()]),
         traefik: Default::default(),

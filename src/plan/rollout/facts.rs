@@ -181,8 +181,9 @@ impl Entries {
     }
 }
 
+#[derive(Clone)]
 pub(crate) struct Agents {
-    pub(crate) all: Vec<Presence>,
+    pub(crate) all: Arc<[Presence]>,
     /// When the read began.
     pub(crate) read_at: Instant,
 }

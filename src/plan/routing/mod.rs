@@ -20,7 +20,7 @@ pub(crate) use entries::{Applicant, Guarded};
 pub(crate) use pool::{Catalog, Pool};
 pub(crate) use reading::{Intrusion, Reading, Route, Unsplit};
 use router::Router;
-pub(crate) use router::{CatalogTags, MetricNames, RouterKind, Witness};
+pub(crate) use router::{CatalogTags, MetricNames, Names, RouterKind, Witness};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Routers(Vec<Router>);

@@ -2,9 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
+use std::sync::Arc;
 
 use super::fabio::Fabio;
-use super::traefik::{Seen, Traefik};
+use super::traefik::{Neighbourhoods, Seen, Traefik};
 use super::{Applicant, Pool, Reading, template};
 use crate::model::{Keeper, Share, StoredSplit};
 
@@ -43,10 +44,31 @@ impl fmt::Display for RouterKind {
 /// Every name in the catalog, with the tags of all its instances together.
 pub(crate) type CatalogTags = BTreeMap<String, Vec<String>>;
 
+/// The same, with what has been parsed from it, so that all who share it pay for that once.
+#[derive(Default)]
+pub(crate) struct Names {
+    tags: CatalogTags,
+    pub(super) neighbourhoods: Neighbourhoods,
+}
+
+impl Names {
+    pub(crate) fn new(tags: CatalogTags) -> Arc<Self> {
+        let neighbourhoods = Neighbourhoods::default();
+        Arc::new(Self {
+            tags,
+            neighbourhoods,
+        })
+    }
+
+    pub(crate) fn tags(&self) -> &CatalogTags {
+        &self.tags
+    }
+}
+
 /// What is known of the load balancers beyond a pool's own entries.
 #[derive(Default)]
 pub(crate) struct Witness {
-    pub(crate) names: CatalogTags,
+    pub(crate) names: Arc<Names>,
     pub(crate) keepers: Vec<Keeper>,
     /// The allocations that Nomad has as canaries.
     pub(crate) canaries: BTreeSet<String>,

@@ -1,5 +1,5 @@
 //! The watches that all of a controller's jobs share: for each namespace, Nomad's event stream and a
-//! blocking query on its keys in Consul, and one on the catalog.
+//! blocking query on its keys in Consul, and two on the catalog.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
@@ -13,7 +13,9 @@ use crate::clients::consul::{Consul, Survey};
 use crate::clients::http::Error;
 use crate::clients::nomad::Nomad;
 use crate::model::JobRef;
-use crate::run::release::{Surveyed, fault};
+use crate::plan::rollout::Fault;
+use crate::plan::routing::Names;
+use crate::run::release::{Feeds, fault};
 use crate::run::retry::{Activity, Backend, Outages, Task, follow, insist};
 
 /// Nomad sends an event just before it commits the change, so each is passed on again this much later.
@@ -21,30 +23,39 @@ const ECHO: Duration = Duration::from_millis(250);
 
 #[derive(Clone)]
 pub(super) enum News {
-    /// A namespace, and its jobs that have a record or may need one. Events may have been missed.
-    Listed(String, BTreeSet<JobRef>),
+    /// Events may have been missed.
+    Listed {
+        namespace: String,
+        /// The jobs with a deployment under way.
+        active: BTreeSet<JobRef>,
+        /// Those that have a record, the first time.
+        recorded: BTreeSet<JobRef>,
+    },
     Deployments(BTreeSet<JobRef>),
     Placements(BTreeSet<JobRef>),
     Keys(BTreeSet<JobRef>),
-    Catalog,
+    /// With the names that have changed, if that is known.
+    Catalog(Option<BTreeSet<String>>),
 }
 
 type Sender = mpsc::UnboundedSender<News>;
+/// The sending end of a [`Fed`](crate::run::release::Fed).
+pub(super) type Feeder<T> = watch::Sender<Option<Result<Arc<T>, Fault>>>;
 
 pub(super) fn start(
     controller: &Controller,
     outages: &Outages,
     news: Sender,
-) -> (Surveyed, Vec<Task>) {
+) -> (Feeds, Vec<Task>) {
     let (nomad, consul) = (&controller.nomad, &controller.traffic.consul);
-    let (sender, surveyed) = watch::channel(None);
-    let activity = outages.activity(Backend::Consul, "watch Consul's catalog");
-    let mut tasks = vec![Task::spawn(catalog(
-        consul.clone(),
-        activity,
-        sender,
-        news.clone(),
-    ))];
+    let of_names = Feeder::default();
+    let feeds = Feeds::new(controller.survey.subscribe(), of_names.subscribe());
+    let activity = || outages.activity(Backend::Consul, "watch Consul's catalog");
+    let of_checks = controller.survey.clone();
+    let mut tasks = vec![
+        Task::spawn(checks(consul.clone(), activity(), of_checks, news.clone())),
+        Task::spawn(names(consul.clone(), activity(), of_names)),
+    ];
     for namespace in &controller.namespaces {
         let feed = || Feed {
             nomad: nomad.clone(),
@@ -55,20 +66,30 @@ pub(super) fn start(
         };
         tasks.extend([Task::spawn(feed().events()), Task::spawn(feed().keys())]);
     }
-    (surveyed, tasks)
+    (feeds, tasks)
 }
 
-async fn catalog(
-    consul: Consul,
-    activity: Activity,
-    surveys: watch::Sender<Option<Result<Arc<Survey>, crate::plan::rollout::Fault>>>,
-    news: Sender,
-) {
+async fn checks(consul: Consul, activity: Activity, feeder: Feeder<Survey>, news: Sender) {
     let deliver = |survey: Result<Survey, Error>| {
-        surveys.send_replace(Some(survey.map(Arc::new).map_err(fault)));
-        let _ = news.send(News::Catalog);
+        let survey = survey.map(Arc::new).map_err(fault);
+        let changed = match (feeder.send_replace(Some(survey.clone())), survey) {
+            (Some(Ok(before)), Ok(now)) => Some(now.changes_since(&before)),
+            _ => None,
+        };
+        let _ = news.send(News::Catalog(changed));
     };
     follow(activity, |index| consul.survey(index), deliver).await;
+}
+
+async fn names(consul: Consul, activity: Activity, feeder: Feeder<Names>) {
+    let deliver = |read: Result<_, Error>| {
+        // Most instances come and go without changing a tag, and then nothing is parsed again.
+        if !matches!((&*feeder.borrow(), &read), (Some(Ok(before)), Ok(now)) if before.tags() == now)
+        {
+            feeder.send_replace(Some(read.map(Names::new).map_err(fault)));
+        }
+    };
+    follow(activity, |index| consul.names(index), deliver).await;
 }
 
 struct Feed {
@@ -116,10 +137,11 @@ impl Feed {
         let mut events = self.nomad.job_events(&self.namespace).await?;
         let mut latest = self.nomad.latest_deployments(&self.namespace).await?;
         latest.retain(|_, deployment| deployment.is_active());
-        let jobs = latest.into_keys().chain(std::mem::take(recorded));
-        let _ = self
-            .news
-            .send(News::Listed(self.namespace.clone(), jobs.collect()));
+        let _ = self.news.send(News::Listed {
+            namespace: self.namespace.clone(),
+            active: latest.into_keys().collect(),
+            recorded: std::mem::take(recorded),
+        });
         activity.up();
         loop {
             let (own, others): (Vec<_>, Vec<_>) = events

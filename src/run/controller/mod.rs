@@ -1,34 +1,38 @@
 //! The loop of `perch controller`: a few shared watches, and a steward for each job that has news.
 //!
-//! A job with no release under way has no steward, and causes no read.
+//! A job with no release under way has no steward, and causes no read. At the start, each
+//! that has a record gets one for a moment, since the record may have been left open.
 
 mod feeds;
+mod shelf;
 mod steward;
 
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
-use std::sync::Arc;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use metrics::gauge;
 use serde_json::json;
-use tokio::sync::{Notify, mpsc, watch};
+use tokio::sync::{Notify, Semaphore, mpsc, watch};
 use tracing::info;
 
+use crate::clients::consul::Survey;
+use crate::clients::http::PARALLEL;
 use crate::clients::nomad::Nomad;
 use crate::model::{self, JobRef};
-use crate::plan::control::{Dossier, Dossiers};
+use crate::plan::control::Dossier;
 use crate::plan::rollout::chronicle::Author;
 use crate::plan::rollout::{Drain, Rules};
 use crate::plan::routing::Routers;
 use crate::run::monitor::Monitor;
 use crate::run::notifier::Notifier;
 use crate::run::presence;
-use crate::run::release::{Instruments, Surveyed, Traffic, Watches};
+use crate::run::release::{Feeds, Instruments, Traffic, Watches};
 use crate::run::retry::{Backend, Task};
-use feeds::News;
+use feeds::{Feeder, News};
+pub(crate) use shelf::Shelf;
 
 pub(crate) struct Controller {
     pub(crate) nomad: Nomad,
@@ -40,20 +44,22 @@ pub(crate) struct Controller {
     pub(crate) drain: Drain,
     pub(crate) author: Author,
     pub(crate) notifier: Notifier,
-    /// `None` until every namespace has been listed.
-    pub(crate) dossiers: watch::Sender<Option<Dossiers>>,
+    /// It stays empty unless someone has subscribed.
+    pub(crate) shelf: watch::Sender<Shelf>,
+    pub(crate) survey: Feeder<Survey>,
 }
 
 /// What the stewards share.
 struct Office<'a> {
     controller: &'a Controller,
     monitor: &'a Monitor,
-    surveyed: Surveyed,
+    feeds: Feeds,
     closing: watch::Sender<bool>,
     desks: RefCell<BTreeMap<JobRef, Rc<Desk>>>,
-    dossiers: RefCell<Dossiers>,
-    /// The dossiers have changed.
-    filed: Notify,
+    /// The jobs whose release needs a person.
+    stuck: RefCell<BTreeSet<JobRef>>,
+    /// What is stuck or driven has changed.
+    status_changed: Notify,
     /// Deployments that have been given up on, for when no record can say so.
     finished: RefCell<BTreeSet<String>>,
 }
@@ -73,7 +79,7 @@ impl Controller {
         let namespaces = self.namespaces.join(",");
         info!(version = env!("CARGO_PKG_VERSION"), namespaces, "starting");
         let (sender, news) = mpsc::unbounded_channel();
-        let (surveyed, _feeds) = feeds::start(self, &monitor.outages, sender);
+        let (feeds, _feeding) = feeds::start(self, &monitor.outages, sender);
         let (consul, caught_up) = (&self.traffic.consul, watch::Sender::new(false));
         let place = [&*presence::host(), &std::process::id().to_string()];
         let unrouted = Routers::new(&self.traffic.prefixes).unrouted(Vec::new());
@@ -88,11 +94,11 @@ impl Controller {
         let office = Office {
             controller: self,
             monitor: &monitor,
-            surveyed,
+            feeds,
             closing: watch::Sender::new(false),
             desks: RefCell::default(),
-            dossiers: RefCell::default(),
-            filed: Notify::new(),
+            stuck: RefCell::default(),
+            status_changed: Notify::new(),
             finished: RefCell::default(),
         };
         office.work(news, &caught_up, stop).await;
@@ -109,19 +115,27 @@ impl Office<'_> {
         stop: impl Future<Output = ()>,
     ) {
         let mut unlisted = BTreeSet::from_iter(self.controller.namespaces.iter().cloned());
+        // Jobs with a record and no news take turns, so that they hold up no release.
+        let (mut backlog, turns) = (BTreeSet::new(), Semaphore::new(PARALLEL));
         let (mut stewards, mut stop) = (FuturesUnordered::new(), std::pin::pin!(stop));
         let mut beat = tokio::time::interval(std::time::Duration::from_secs(2));
         loop {
-            let summoned = tokio::select! {
-                Some(news) = news.recv() => {
-                    if let News::Listed(namespace, _) = &news {
+            let (summoned, mut turn) = tokio::select! {
+                Some(mut news) = news.recv() => {
+                    if let News::Listed { namespace, recorded, .. } = &mut news {
                         unlisted.remove(namespace);
-                        self.filed.notify_one();
+                        backlog.append(recorded);
+                        self.status_changed.notify_one();
                     }
-                    self.spread(news)
+                    (self.spread(news), None)
+                }
+                turn = turns.acquire(), if !backlog.is_empty() => {
+                    let job = backlog.pop_first();
+                    let job = job.filter(|job| !self.desks.borrow().contains_key(job));
+                    (Vec::from_iter(job), turn.ok())
                 }
                 Some(()) = stewards.next() => continue,
-                () = self.filed.notified(), if unlisted.is_empty() => {
+                () = self.status_changed.notified(), if unlisted.is_empty() => {
                     self.publish();
                     caught_up.send_replace(true);
                     continue;
@@ -133,9 +147,10 @@ impl Office<'_> {
                 () = &mut stop => break,
             };
             for job in summoned {
+                backlog.remove(&job);
                 let desk = Rc::<Desk>::default();
                 self.desks.borrow_mut().insert(job.clone(), desk.clone());
-                stewards.push(steward::serve(self, job, desk));
+                stewards.push(steward::serve(self, job, desk, turn.take()));
             }
         }
         self.closing.send_replace(true);
@@ -146,9 +161,9 @@ impl Office<'_> {
     fn spread(&self, news: News) -> Vec<JobRef> {
         let desks = self.desks.borrow();
         let (jobs, hear): (BTreeSet<JobRef>, fn(&Watches)) = match news {
-            News::Listed(_, mut jobs) => {
-                jobs.extend(desks.keys().cloned());
-                (jobs, Watches::hear_of_nomad)
+            News::Listed { mut active, .. } => {
+                active.extend(desks.keys().cloned());
+                (active, Watches::hear_of_nomad)
             }
             News::Deployments(jobs) => (jobs, Watches::hear_of_nomad),
             News::Keys(jobs) => (jobs, Watches::hear_of_keys),
@@ -157,10 +172,9 @@ impl Office<'_> {
                 own.for_each(|desk| desk.tell(Watches::hear_of_nomad));
                 return Vec::new();
             }
-            News::Catalog => {
-                desks
-                    .values()
-                    .for_each(|desk| desk.tell(Watches::hear_of_catalog));
+            News::Catalog(changed) => {
+                let hear = |watches: &Watches| watches.hear_of_catalog(changed.as_ref());
+                desks.values().for_each(|desk| desk.tell(hear));
                 return Vec::new();
             }
         };
@@ -176,23 +190,25 @@ impl Office<'_> {
         jobs.into_iter().filter(is_unattended).collect()
     }
 
-    fn file(&self, job: &JobRef, dossier: &Dossier) {
-        let mut dossiers = self.dossiers.borrow_mut();
-        match dossier.releases.is_empty() {
-            true => dossiers.remove(job),
-            false => dossiers.insert(job.clone(), Arc::new(dossier.clone())),
+    fn file(&self, job: &JobRef, dossier: &Dossier, put: fn(&mut Shelf, &JobRef, &Dossier)) {
+        let has_changed = match dossier.needs_person() {
+            true => self.stuck.borrow_mut().insert(job.clone()),
+            false => self.stuck.borrow_mut().remove(job),
         };
-        self.filed.notify_one();
+        if has_changed {
+            self.status_changed.notify_one();
+        }
+        let shelf = &self.controller.shelf;
+        if !shelf.is_closed() {
+            shelf.send_modify(|shelf| put(shelf, job, dossier));
+        }
     }
 
     fn publish(&self) {
-        let (dossiers, desks) = (self.dossiers.borrow(), self.desks.borrow());
+        let desks = self.desks.borrow();
         let driven = desks.iter().filter(|(_, desk)| desk.run.borrow().is_some());
         let driven = Vec::from_iter(driven.map(|(job, _)| job.to_string()));
-        let stuck = dossiers
-            .iter()
-            .filter(|(_, dossier)| dossier.needs_person());
-        let stuck = Vec::from_iter(stuck.map(|(job, _)| job.to_string()));
+        let stuck = Vec::from_iter(self.stuck.borrow().iter().map(JobRef::to_string));
         gauge!("perch_releases_driven").set(driven.len() as f64);
         gauge!("perch_releases_stuck").set(stuck.len() as f64);
         self.monitor.publish(json!({
@@ -201,13 +217,13 @@ impl Office<'_> {
             "stuck": stuck,
         }));
         self.controller
-            .dossiers
-            .send_replace(Some(dossiers.clone()));
+            .shelf
+            .send_modify(|shelf| shelf.is_open = true);
     }
 }
 
 impl Desk {
-    fn tell(&self, hear: fn(&Watches)) {
+    fn tell(&self, hear: impl Fn(&Watches)) {
         self.run.borrow().iter().for_each(|watches| hear(watches));
     }
 }

@@ -4,8 +4,10 @@ use std::rc::Rc;
 use std::time::{Duration, Instant, SystemTime};
 
 use metrics::counter;
+use tokio::sync::SemaphorePermit;
 use tracing::{info, warn};
 
+use super::shelf::{self, Shelf};
 use super::{Desk, Office};
 use crate::clients::http::{Error, Index};
 use crate::model::{
@@ -18,6 +20,8 @@ use crate::run::retry::{Activity, Backend};
 
 /// Records are not watched, since every step of every job would wake the query.
 const POLL: Duration = Duration::from_secs(2);
+/// For the record of the steward's own run, whose figures are stored no more often.
+const SLOW_POLL: Duration = Duration::from_secs(5);
 /// How long after its last news a job is left alone, if nobody holds its seat.
 const LINGER: Duration = Duration::from_secs(15);
 /// How many of a job's records the page gets.
@@ -33,10 +37,21 @@ struct Steward<'a> {
     live: Option<Job>,
     deployments: Vec<Deployment>,
     stirred_at: Instant,
+    /// The last dossier, if a runner was keeping its newest record and the others were over.
+    driven: Option<Dossier>,
+    /// The last pause ended without news.
+    is_quiet: bool,
+    /// For the first look at a job that has no news.
+    turn: Option<SemaphorePermit<'a>>,
     activities: [Activity; 2],
 }
 
-pub(super) async fn serve(office: &Office<'_>, job: JobRef, desk: Rc<Desk>) {
+pub(super) async fn serve<'a>(
+    office: &'a Office<'a>,
+    job: JobRef,
+    desk: Rc<Desk>,
+    turn: Option<SemaphorePermit<'a>>,
+) {
     let outages = &office.monitor.outages;
     desk.is_stirred.set(true);
     let mut steward = Steward {
@@ -46,6 +61,9 @@ pub(super) async fn serve(office: &Office<'_>, job: JobRef, desk: Rc<Desk>) {
         live: None,
         deployments: Vec::new(),
         stirred_at: Instant::now(),
+        driven: None,
+        is_quiet: false,
+        turn,
         activities: [
             outages.activity(Backend::Nomad, "read a job"),
             outages.activity(Backend::Consul, "keep a job's records"),
@@ -69,7 +87,9 @@ impl Steward<'_> {
                 && (dossier.present().is_some()
                     || !self.office.finished.borrow().contains(&deployment.id))
             {
-                self.drive(&live, &deployment).await;
+                drop(dossier);
+                // A run is far larger than a steward, and most stewards never have one.
+                Box::pin(self.drive(&live, &deployment)).await;
             } else if dossier.driver.is_none()
                 && !self.desk.is_stirred.get()
                 && (self.stirred_at.elapsed() > LINGER || !(is_open || self.is_active()))
@@ -88,23 +108,51 @@ impl Steward<'_> {
             && self.deployments.iter().any(Deployment::is_active)
     }
 
-    async fn pause(&self) {
-        let _ = tokio::time::timeout(POLL, self.desk.bell.notified()).await;
+    async fn pause(&mut self) {
+        let time = match self.is_quiet && self.desk.run.borrow().is_some() {
+            true => SLOW_POLL,
+            false => POLL,
+        };
+        let rung = tokio::time::timeout(time, self.desk.bell.notified()).await;
+        self.is_quiet = rung.is_err();
     }
 
     /// Reads the job until that succeeds, and brings the records that nobody keeps up to date.
     async fn look(&mut self) -> Dossier {
+        let is_quiet = self.is_quiet && !self.desk.is_stirred.get();
+        if let Some(before) = self.driven.take().filter(|_| is_quiet)
+            && let Some(dossier) = self.glance(before).await
+        {
+            self.office.file(&self.job, &dossier, Shelf::put_front);
+            return self.driven.insert(dossier).clone();
+        }
+        // A job that cannot be read must not keep the others from their turns.
+        let mut turn = self.turn.take();
         loop {
+            let _turn = turn.take();
             let read = self.read_nomad().await;
             if outlasted(&mut self.activities[0], read).await.is_none() {
                 continue;
             }
             let read = self.read_consul().await;
             if let Some(dossier) = outlasted(&mut self.activities[1], read).await {
-                self.office.file(&self.job, &dossier);
+                self.office.file(&self.job, &dossier, Shelf::put);
+                let is_simple = dossier.releases.iter().skip(1).all(Release::is_over);
+                self.driven = Some(shelf::front(&dossier))
+                    .filter(|own| is_simple && own.driver.is_some() && own.present().is_some());
                 return dossier;
             }
         }
+    }
+
+    /// Reads the newest record again, and no other. `None` unless its runner is still in the seat.
+    async fn glance(&self, mut dossier: Dossier) -> Option<Dossier> {
+        let consul = &self.office.controller.traffic.consul;
+        let known = dossier.releases.first_mut()?;
+        let seat = consul.seat(&self.job, known.job_version, Index::default());
+        let runner = seat.await.ok()?.0?.runner;
+        *known = consul.release(known).await.ok()?.0?;
+        (dossier.driver == Some(runner)).then_some(dossier)
     }
 
     async fn read_nomad(&mut self) -> Result<(), Error> {
@@ -233,8 +281,9 @@ impl Steward<'_> {
             notifier: &controller.notifier,
             tell: &tell,
         };
-        let watches = Rc::new(Watches::fed(office.surveyed.clone()));
+        let watches = Rc::new(Watches::fed(office.feeds.clone()));
         self.desk.run.replace(Some(watches.clone()));
+        office.status_changed.notify_one();
         let mut closing = office.closing.subscribe();
         let stop = async {
             let _ = closing.wait_for(|&closing| closing).await;
@@ -251,6 +300,7 @@ impl Steward<'_> {
             () = keep_dossier => {}
         }
         self.desk.run.take();
+        office.status_changed.notify_one();
         if has_begun.get() {
             office.finished.borrow_mut().insert(deployment.id.clone());
         }

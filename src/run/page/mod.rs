@@ -20,21 +20,22 @@ use axum::routing::get;
 use maud::html;
 use tokio::sync::watch;
 
-use crate::clients::consul::Consul;
+use crate::clients::consul::Survey;
 use crate::model::{JobRef, Timestamp};
 use crate::plan::board::{Sight, Standing};
-use crate::plan::control::Dossiers;
+use crate::run::controller::Shelf;
+use crate::run::release::{Fed, Traffic};
 use crate::run::retry::{Outages, Task};
 use fleet::{Fleet, Fleets};
 use frame::Address;
 
 pub(crate) struct Page {
-    pub(crate) consul: Consul,
+    pub(crate) traffic: Traffic,
     /// Nomad's region, if the commands that are shown must name it.
     pub(crate) region: Option<String>,
-    /// `None` until the controller has caught up for the first time.
-    pub(crate) dossiers: watch::Receiver<Option<Dossiers>>,
-    /// While there is one, the dossiers may be stale.
+    pub(crate) shelf: watch::Receiver<Shelf>,
+    pub(crate) survey: Fed<Survey>,
+    /// While there is one, the shelf may be stale.
     pub(crate) outages: Outages,
 }
 
@@ -44,10 +45,16 @@ impl Page {
         // Apart from the controller's, whose health does not depend on the page.
         let own_outages = Outages::default();
         let (sender, fleets) = watch::channel(None);
-        let task = Task::spawn(fleet::keep(self.consul, own_outages.clone(), sender));
+        let task = Task::spawn(fleet::keep(
+            self.traffic,
+            self.survey,
+            self.shelf.clone(),
+            own_outages.clone(),
+            sender,
+        ));
         let cache = Cache {
             region: self.region,
-            dossiers: self.dossiers,
+            shelf: self.shelf,
             fleets,
             outages: [self.outages, own_outages],
         };
@@ -70,17 +77,17 @@ impl Page {
 #[derive(Clone)]
 struct Cache {
     region: Option<String>,
-    dossiers: watch::Receiver<Option<Dossiers>>,
+    shelf: watch::Receiver<Shelf>,
     fleets: watch::Receiver<Option<Fleets>>,
     outages: [Outages; 2],
 }
 
 impl Cache {
     fn answer(&self, query: &str, now: Timestamp) -> (StatusCode, String) {
-        let (dossiers, fleets) = (self.dossiers.borrow(), self.fleets.borrow());
+        let (shelf, fleets) = (self.shelf.borrow(), self.fleets.borrow());
         let address = Address::parse(query);
-        let snapshot = dossiers.as_ref().map(|dossiers| Snapshot {
-            dossiers,
+        let snapshot = shelf.is_open.then(|| Snapshot {
+            shelf: &shelf,
             fleets: fleets.as_ref(),
             region: self.region.as_deref(),
             now,
@@ -109,7 +116,7 @@ impl Cache {
 
 /// All that one answer is made from.
 struct Snapshot<'a> {
-    dossiers: &'a Dossiers,
+    shelf: &'a Shelf,
     /// `None` until Consul's catalog has been read.
     fleets: Option<&'a Fleets>,
     region: Option<&'a str>,
@@ -124,7 +131,7 @@ impl Snapshot<'_> {
     fn standing(&self, job: &JobRef) -> Option<Standing> {
         let sight = Sight {
             job,
-            dossier: self.dossiers.get(job)?,
+            dossier: self.shelf.dossier(job)?,
             // A job without a single entry has been stopped.
             has_moved_on: self.fleets.is_some() && self.fleet(job).is_none(),
             region: self.region,

@@ -1,17 +1,17 @@
-use std::sync::Arc;
-
 use super::*;
 use crate::model::Ending;
 use crate::plan::board::tests::{Scene, at};
 use crate::run::retry::Backend;
 
 fn cache(scenes: impl IntoIterator<Item = Scene>) -> Cache {
-    let dossiers = scenes
-        .into_iter()
-        .map(|own| (own.job, Arc::new(own.dossier)));
+    let mut shelf = Shelf::default();
+    shelf.is_open = true;
+    for scene in scenes {
+        shelf.put(&scene.job, &scene.dossier);
+    }
     Cache {
         region: None,
-        dossiers: watch::channel(Some(dossiers.collect())).1,
+        shelf: watch::channel(shelf).1,
         fleets: watch::channel(None).1,
         outages: Default::default(),
     }
@@ -76,6 +76,6 @@ fn it_says_what_it_does_not_know_and_refreshes_unless_frozen() {
         cache.answer("job=web&namespace=other", at(600)).0,
         StatusCode::NOT_FOUND
     );
-    cache.dossiers = watch::channel(None).1;
+    cache.shelf = watch::channel(Shelf::default()).1;
     assert_eq!(cache.answer("", at(600)).0, StatusCode::SERVICE_UNAVAILABLE);
 }

@@ -4,6 +4,7 @@
 mod actions;
 mod cleanup;
 mod details;
+mod feeds;
 mod lease;
 mod readers;
 mod review;
@@ -20,7 +21,8 @@ use crate::clients::http;
 use crate::plan::rollout::{Event, FIRST_CONTACT, Fault, Record};
 use crate::run::retry::Backoff;
 pub(crate) use cleanup::cleanup;
-pub(crate) use readers::{Surveyed, Watches};
+pub(crate) use feeds::{Fed, Feeds};
+pub(crate) use readers::Watches;
 pub(crate) use review::review;
 pub(crate) use runner::Runner;
 pub(crate) use split::{Change, Effect, SplitOrder, split};

@@ -1,12 +1,14 @@
 //! Keeping a rollout's facts up to date. Blocking queries only say when to read again.
 
 use std::cell::{OnceCell, RefCell};
+use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tokio::sync::{Notify, watch};
 
+use super::feeds::{Fed, Feeds, latest, read_agents};
 use super::lease::{Lease, Leases};
 use super::{Observation, Runner, fault};
 use crate::clients::consul::Survey;
@@ -33,6 +35,8 @@ pub(super) struct Readers<'a> {
     agents: Reader<'a, Agents>,
     routing: Reader<'a, Routing>,
     charge: Reader<'a, Charge>,
+    /// It is told of every change to the job's names.
+    is_fed: bool,
 }
 
 impl<'a> Readers<'a> {
@@ -54,6 +58,7 @@ impl<'a> Readers<'a> {
             charge: Reader::new(&watches.seats_changed, || {
                 Box::pin(watches.charge(runner, &leases.seat))
             }),
+            is_fed: watches.feeds.is_some(),
         }
     }
 
@@ -64,10 +69,11 @@ impl<'a> Readers<'a> {
             .routing
             .known()
             .is_some_and(|own| own.unapplied.is_some());
-        let routing = if is_unapplied && plan.trial.is_none() {
-            CLOSE_POLL
-        } else {
-            POLL
+        let routing = match plan.trial {
+            // A trial asks only for the health of the instances.
+            Some(_) if self.is_fed => RECHECK,
+            None if is_unapplied => CLOSE_POLL,
+            _ => POLL,
         };
         // A run in the seat has no use for the record, which it writes itself.
         let is_seated = facts
@@ -124,6 +130,8 @@ impl<'a, T> Reader<'a, T> {
         let reading = match &mut self.under_way {
             Some(reading) => reading,
             None => {
+                // The period may have been longer when the fact was read.
+                self.due = period.map_or(self.due, |period| self.due.min(Instant::now() + period));
                 let _ = tokio::time::timeout_at(self.due.into(), self.changed.notified()).await;
                 if period.is_none() {
                     self.forget(fact);
@@ -144,8 +152,6 @@ impl<'a, T> Reader<'a, T> {
     }
 }
 
-pub(crate) type Surveyed = watch::Receiver<Option<Result<Arc<Survey>, Fault>>>;
-
 /// The blocking queries, each started by the first read that needs it, and what was last read.
 #[derive(Default)]
 pub(crate) struct Watches {
@@ -159,7 +165,8 @@ pub(crate) struct Watches {
     of_nomad: OnceCell<Vec<Task>>,
     of_split: OnceCell<Option<Task>>,
     of_seats: OnceCell<Option<Task>>,
-    of_catalog: OnceCell<(Option<Task>, Surveyed)>,
+    of_catalog: OnceCell<(Task, Fed<Survey>)>,
+    feeds: Option<Feeds>,
     pub(super) placements: RefCell<Latest<Vec<Placement>>>,
     pub(super) observation: RefCell<Latest<Observation>>,
 }
@@ -189,18 +196,19 @@ macro_rules! wake {
 
 impl Watches {
     /// With no queries of its own, for one of many runs. Its owner tells it of changes.
-    pub(crate) fn fed(surveyed: Surveyed) -> Self {
+    pub(crate) fn fed(feeds: Feeds) -> Self {
         Self {
             of_nomad: Vec::new().into(),
             of_split: None.into(),
             of_seats: None.into(),
-            of_catalog: (None, surveyed).into(),
+            feeds: Some(feeds),
             ..Self::default()
         }
     }
 
     pub(crate) fn hear_of_nomad(&self) {
         self.nomad_changed.notify_one();
+        self.routing_changed.notify_one();
     }
 
     pub(crate) fn hear_of_keys(&self) {
@@ -208,8 +216,13 @@ impl Watches {
         self.seats_changed.notify_one();
     }
 
-    pub(crate) fn hear_of_catalog(&self) {
+    /// `changed` has the names that have, if that is known.
+    pub(crate) fn hear_of_catalog(&self, changed: Option<&BTreeSet<String>>) {
         self.entries_changed.notify_one();
+        let seen = self.observation.borrow().last();
+        if changed.is_none_or(|changed| seen.catalog.keys().any(|name| changed.contains(name))) {
+            self.routing_changed.notify_one();
+        }
     }
 
     async fn snapshot(&self, Runner { nomad, job, .. }: &Runner<'_>) -> Result<Snapshot, Fault> {
@@ -260,10 +273,16 @@ impl Watches {
             }
         });
         let (releases, controllers) = tokio::join!(consul.releases(job, now), consul.controllers());
-        let releases = match releases {
+        let mut releases = match releases {
             Err(error) if !error.is_transient() => Vec::new(),
             read => read.map_err(fault)?.0,
         };
+        if self.feeds.is_some() {
+            // Past figures are only ever shown, and each of a controller's runs would keep them all.
+            for past in releases.iter_mut().filter(|own| own.is_over()) {
+                (past.steps, past.bake) = Default::default();
+            }
+        }
         Ok(Charge {
             seats: seats.collect(),
             releases,
@@ -280,21 +299,28 @@ impl Watches {
     }
 
     async fn agents(&self, runner: &Runner<'_>) -> Result<Agents, Fault> {
-        let read_at = Instant::now();
-        let all = runner.traffic.consul.agents().await.map_err(fault)?;
-        Ok(Agents { all, read_at })
+        match &self.feeds {
+            Some(feeds) => feeds.agents(&runner.traffic.consul).await,
+            None => read_agents(runner.traffic.consul.clone()).await,
+        }
     }
 
     async fn routing(&self, runner: &Runner<'_>) -> Result<Routing, Fault> {
         let read = async {
             let (traffic, job) = (&runner.traffic, &runner.job);
             let survey = self.survey(runner).await?;
+            let commons = match &self.feeds {
+                Some(feeds) => Some(feeds.commons(&traffic.consul).await?),
+                None => None,
+            };
             let placements = self.placements.borrow().value.clone();
             let placements = placements.as_deref().map(Vec::as_slice);
-            let seen = traffic
-                .routing(job, &survey, placements)
+            let mut seen = traffic
+                .routing(job, &survey, placements, commons)
                 .await
                 .map_err(fault)?;
+            // Trials have no use for them, and each run would keep another edition alive.
+            seen.1.witness.names = Arc::default();
             match survey.filtered && seen.1.catalog.is_empty() {
                 true => Err(fault(anyhow::anyhow!(BLIND))),
                 false => Ok(seen),
@@ -310,6 +336,9 @@ impl Watches {
 
     /// It lists every check of the cluster, so it comes from the blocking query itself.
     async fn survey(&self, runner: &Runner<'_>) -> Result<Arc<Survey>, Fault> {
+        if let Some(feeds) = &self.feeds {
+            return latest(&feeds.survey).await;
+        }
         let (_, surveyed) = self.of_catalog.get_or_init(|| {
             let consul = runner.traffic.consul.clone();
             let readers = [self.entries_changed.clone(), self.routing_changed.clone()];
@@ -326,15 +355,9 @@ impl Watches {
                 }
             };
             let task = async move { follow(activity, |index| consul.survey(index), deliver).await };
-            (Some(Task::spawn(task)), surveyed)
+            (Task::spawn(task), surveyed)
         });
-        let mut surveyed = surveyed.clone();
-        loop {
-            if let Some(survey) = surveyed.borrow_and_update().clone() {
-                return survey;
-            }
-            surveyed.changed().await.map_err(fault)?;
-        }
+        latest(surveyed).await
     }
 }
 

@@ -69,7 +69,7 @@ pub(crate) async fn split(
         .as_ref()
         .ok()
         .map(|(_, placements)| placements.as_slice());
-    let (routing, mut observation) = traffic.routing(job, &survey, placements).await?;
+    let (routing, mut observation) = traffic.routing(job, &survey, placements, None).await?;
     let deployment = in_nomad.as_ref().map(|(deployment, _)| deployment);
     let mut result = SplitResult {
         deployment: match deployment {

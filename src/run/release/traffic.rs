@@ -1,6 +1,7 @@
 //! Seeing what the load balancers do with a job's share.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
@@ -9,10 +10,12 @@ use super::fault;
 use crate::clients::consul::{Consul, Survey};
 use crate::clients::http::{Error, Index};
 use crate::clients::traefik::TraefikApi;
-use crate::model::{Instance, JobRef, Placement, Prefixes, Role, Share, Split, StoredSplit};
+use crate::model::{
+    Instance, JobRef, Placement, Prefixes, Presence, Role, Share, Split, StoredSplit,
+};
 use crate::plan::rollout::{Fault, Holder, Keys, Routing, ServiceRoutes};
 use crate::plan::routing::traefik::Provider;
-use crate::plan::routing::{Catalog, MetricNames, Pool, Routers, Witness};
+use crate::plan::routing::{Catalog, MetricNames, Names, Pool, Routers, Witness};
 
 /// For Traefik's API. The catalog tells something without it.
 const PATIENCE: Duration = Duration::from_secs(3);
@@ -23,6 +26,12 @@ pub(crate) struct Traffic {
     /// Those given as flags. The agents tell their own.
     pub(crate) prefixes: Prefixes,
     pub(crate) traefiks: Vec<TraefikApi>,
+}
+
+/// What every job's routing depends on, and what grows with the cluster.
+pub(super) struct Commons {
+    pub(super) agents: Arc<[Presence]>,
+    pub(super) names: Arc<Names>,
 }
 
 /// A job's routing at one moment.
@@ -95,11 +104,13 @@ impl Traffic {
     }
 
     /// Without `placements` from Nomad, only the entries themselves can say whose they are.
+    /// `commons` are read unless they are given.
     pub(super) async fn routing(
         &self,
         job: &JobRef,
         survey: &Survey,
         placements: Option<&[Placement]>,
+        commons: Option<Commons>,
     ) -> Result<(Routing, Observation), Error> {
         let split = match self.consul.split_key(job).await {
             Ok(key) => key.split,
@@ -120,7 +131,7 @@ impl Traffic {
             .flatten()
             .filter(|placed| placed.canary);
         let canaries = canaries.map(|placed| placed.id.clone()).collect();
-        let mut seen = self.observe_names(names, canaries).await?;
+        let mut seen = self.observe(names, canaries, commons).await?;
         let traefik_fault = match tokio::time::timeout(PATIENCE, self.ask_traefik(&mut seen)).await
         {
             Ok(asked) => asked.err().map(fault),
@@ -164,13 +175,29 @@ impl Traffic {
         names: Vec<String>,
         canaries: BTreeSet<String>,
     ) -> Result<Observation, Error> {
+        self.observe(names, canaries, None).await
+    }
+
+    async fn observe(
+        &self,
+        names: Vec<String>,
+        canaries: BTreeSet<String>,
+        commons: Option<Commons>,
+    ) -> Result<Observation, Error> {
         let consul = &self.consul;
-        let (agents, keepers, (names, _), catalog) = tokio::try_join!(
-            consul.agents(),
-            consul.keepers(),
-            consul.names(Index::default()),
-            self.catalog(names),
-        )?;
+        let commons = async {
+            if let Some(commons) = commons {
+                return Ok(commons);
+            }
+            let (agents, (names, _)) =
+                tokio::try_join!(consul.agents(), consul.names(Index::default()))?;
+            Ok(Commons {
+                agents: agents.into(),
+                names: Names::new(names),
+            })
+        };
+        let (Commons { agents, names }, keepers, catalog) =
+            tokio::try_join!(commons, consul.keepers(), self.catalog(names))?;
         Ok(Observation {
             routers: Routers::learned(&self.prefixes, &agents),
             catalog,

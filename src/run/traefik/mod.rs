@@ -19,7 +19,8 @@ use crate::plan::routing::traefik::{self, Dialect, Inputs, Memories, Provider};
 use crate::run::monitor::{self, Monitor};
 use crate::run::presence;
 use crate::run::retry::{Backend, Task};
-pub(crate) use mirror::{Latest, Mirror};
+pub(crate) use mirror::Latest;
+use mirror::Mirror;
 pub(crate) use out::Out;
 
 /// How soon a file that someone removed or edited is put right.

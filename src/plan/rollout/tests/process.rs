@@ -410,7 +410,7 @@ fn agents(cluster: &Cluster) -> Agents {
         trouble: is_missed.then(|| "TTL expired".into()),
     };
     Agents {
-        all: vec![agent],
+        all: [agent].into(),
         read_at: cluster.now,
     }
 }

@@ -77,7 +77,7 @@ impl Traefik {
             }
             USUAL => {
                 // Of the job's own names, the live tags are about to be replaced.
-                let others = witness.names.iter();
+                let others = witness.names.tags().iter();
                 let others = others.filter(|(name, _)| !catalog.contains_key(*name));
                 let own = catalog.values().flatten().map(|own| (&own.name, &own.tags));
                 let wanted = Object::service(&router.protocol, name);
@@ -89,7 +89,7 @@ impl Traefik {
                     _ if defined => None,
                     true => Some(Flaw::Certain(flaw)),
                     // Without the catalog there is no telling. With it, another job may yet come.
-                    false => (!witness.names.is_empty()).then_some(Flaw::Possible(flaw)),
+                    false => (!witness.names.tags().is_empty()).then_some(Flaw::Possible(flaw)),
                 }
             }
             _ => None,

@@ -36,6 +36,7 @@ pub(super) use labels::prefix_of;
 use labels::{Kind, Labels};
 pub(crate) use provider::Provider;
 use services::TraefikService;
+pub(super) use shadow::Neighbourhoods;
 pub(crate) use version::Version;
 pub(crate) use way::Seen;
 

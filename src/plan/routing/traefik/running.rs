@@ -176,7 +176,7 @@ impl Traefik {
         pool: &Pool,
         witness: &Witness,
     ) -> Vec<Way<'a>> {
-        let neighbours = Neighbours::new(&witness.names, self);
+        let neighbours = Neighbours::among(&witness.names, self);
         let is_covered = cover::is_needed(pool, &Edition::all(pool, self), true);
         let mut ways = Vec::new();
         for service in services {

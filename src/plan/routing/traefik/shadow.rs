@@ -3,7 +3,8 @@
 //! It is better to have none than one that lacks a guard, or that takes the requests of another
 //! router. So anything that is not understood is an error.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use serde_json::{Value, json};
 
@@ -11,7 +12,7 @@ use super::labels::{Kind, Labels, Object, Options, list};
 use super::services::is_plain;
 use super::{Traefik, Version, in_catalog, options, rule};
 use crate::model::Header;
-use crate::plan::routing::CatalogTags;
+use crate::plan::routing::{CatalogTags, Names};
 
 #[derive(Clone)]
 pub(super) struct Shadow {
@@ -28,6 +29,10 @@ pub(super) struct Shadow {
 /// Every router in the catalog that has a rule.
 pub(super) struct Neighbours(Vec<Neighbour>);
 
+/// Those that have been asked for, by the prefix of their tags.
+#[derive(Default)]
+pub(in crate::plan::routing) struct Neighbourhoods(Mutex<BTreeMap<String, Arc<Neighbours>>>);
+
 #[derive(Clone)]
 struct Neighbour {
     router: Object,
@@ -37,6 +42,16 @@ struct Neighbour {
 }
 
 impl Neighbours {
+    pub(super) fn among(names: &Names, traefik: &Traefik) -> Arc<Self> {
+        let parsed = names.neighbourhoods.0.lock();
+        let mut parsed = parsed.unwrap_or_else(PoisonError::into_inner);
+        let parse = || Arc::new(Self::new(names.tags(), traefik));
+        parsed
+            .entry(traefik.prefix.clone())
+            .or_insert_with(parse)
+            .clone()
+    }
+
     pub(super) fn new(names: &CatalogTags, traefik: &Traefik) -> Self {
         let labels = names
             .values()

@@ -2,6 +2,7 @@
 
 mod changes;
 mod commands;
+mod fleet;
 mod footprint;
 mod handoff;
 mod releases;
@@ -59,6 +60,8 @@ enum Part {
     Exposure,
     /// `perch rollback` beside `nomad job revert`
     Rollback,
+    /// A controller with 2,000 replayed jobs, 200 of them in steps
+    Fleet,
     /// Many releases under load and faults
     Soak,
 }
@@ -75,7 +78,7 @@ fn main() {
 
     // Nomad's CLI takes minutes of doing nothing, so it waits on its own cluster meanwhile.
     let exits = wanted(Part::Exits).then(commands::start_exits);
-    let all: [(Part, fn()); 13] = [
+    let all: [(Part, fn()); 14] = [
         (Part::Latency, handoff::latency),
         (Part::Split, split::to_first_request),
         (Part::Changes, changes::gaps),
@@ -85,6 +88,7 @@ fn main() {
         (Part::Rollback, releases::rollback),
         (Part::Replay, replay::thousand),
         (Part::File, routing::file),
+        (Part::Fleet, fleet::controller),
         (Part::Verify, commands::verify),
         (Part::Agent, footprint::agent),
         (Part::Requests, footprint::releases),

@@ -21,6 +21,10 @@ struct Args {
     /// What to measure [default: everything but the soak]
     parts: Vec<Part>,
 
+    /// How many jobs the fleet has
+    #[arg(long, default_value_t = 2000)]
+    jobs: usize,
+
     /// How many releases the soak makes
     #[arg(long, default_value_t = 1000)]
     releases: usize,
@@ -60,7 +64,7 @@ enum Part {
     Exposure,
     /// `perch rollback` beside `nomad job revert`
     Rollback,
-    /// A controller with 2,000 replayed jobs, 200 of them in steps
+    /// A controller with many replayed jobs, one in ten of them in steps
     Fleet,
     /// Many releases under load and faults
     Soak,
@@ -69,6 +73,7 @@ enum Part {
 fn main() {
     let Args {
         parts,
+        jobs,
         releases,
         seed,
     } = Args::parse();
@@ -78,21 +83,21 @@ fn main() {
 
     // Nomad's CLI takes minutes of doing nothing, so it waits on its own cluster meanwhile.
     let exits = wanted(Part::Exits).then(commands::start_exits);
-    let all: [(Part, fn()); 14] = [
-        (Part::Latency, handoff::latency),
-        (Part::Split, split::to_first_request),
-        (Part::Changes, changes::gaps),
-        (Part::Ready, commands::ready),
-        (Part::Reactions, releases::reactions),
-        (Part::Exposure, releases::exposure),
-        (Part::Rollback, releases::rollback),
-        (Part::Replay, replay::thousand),
-        (Part::File, routing::file),
-        (Part::Fleet, fleet::controller),
-        (Part::Verify, commands::verify),
-        (Part::Agent, footprint::agent),
-        (Part::Requests, footprint::releases),
-        (Part::Losses, handoff::losses),
+    let all: [(Part, &dyn Fn()); 14] = [
+        (Part::Latency, &handoff::latency),
+        (Part::Split, &split::to_first_request),
+        (Part::Changes, &changes::gaps),
+        (Part::Ready, &commands::ready),
+        (Part::Reactions, &releases::reactions),
+        (Part::Exposure, &releases::exposure),
+        (Part::Rollback, &releases::rollback),
+        (Part::Replay, &replay::thousand),
+        (Part::File, &routing::file),
+        (Part::Fleet, &|| fleet::controller(jobs)),
+        (Part::Verify, &commands::verify),
+        (Part::Agent, &footprint::agent),
+        (Part::Requests, &footprint::releases),
+        (Part::Losses, &handoff::losses),
     ];
     all.into_iter()
         .filter(|(part, _)| wanted(*part))

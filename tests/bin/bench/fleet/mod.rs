@@ -18,27 +18,31 @@ use copies::Copies;
 use model::{BUSY, Model, Models};
 use tap::Tap;
 
-const JOBS: usize = 2000;
-const IN_STEPS: usize = 200;
 /// For the runs to store their first figures.
 const SETTLING: Duration = Duration::from_secs(6);
 const WINDOW: Duration = Duration::from_secs(15);
 
-pub fn controller() {
+/// One in ten of the `jobs` is in steps.
+pub fn controller(jobs: usize) {
+    let in_steps = jobs.div_ceil(10);
     let (cluster, runtime) = (Cluster::with_agents(), Runtime::new().unwrap());
     let models = Models::take(&cluster);
     let copies = Copies::start(&runtime, &cluster.consul, &models);
     let measure = |jobs: usize| {
-        copies.add_records(&models.busy, 0..IN_STEPS);
-        copies.add_records(&models.idle, IN_STEPS..jobs);
-        let figures = Subject::start(&cluster, &runtime, &copies).measure(jobs, &models.idle);
+        copies.add_records(&models.busy, 0..in_steps);
+        copies.add_records(&models.idle, in_steps..jobs);
+        let subject = Subject::start(&cluster, &runtime, &copies, in_steps);
+        let figures = subject.measure(jobs, &models.idle);
         cluster.consul.delete("kv/perch/?recurse");
         figures
     };
-    copies.add_jobs(&models.busy, 0..IN_STEPS);
-    let alone = measure(IN_STEPS);
-    copies.add_jobs(&models.idle, IN_STEPS..JOBS);
-    for ((what, figure), (_, baseline)) in measure(JOBS).into_iter().zip(alone) {
+    copies.add_jobs(&models.busy, 0..in_steps);
+    let alone = measure(in_steps);
+    copies.add_jobs(&models.idle, in_steps..jobs);
+    let among_idle = measure(jobs);
+    row("A controller: its replayed jobs", jobs, in_steps);
+    row("The same: those in steps", in_steps, in_steps);
+    for ((what, figure), (_, baseline)) in among_idle.into_iter().zip(alone) {
         row(what, figure, baseline);
     }
 }
@@ -50,11 +54,12 @@ struct Subject<'a> {
     /// To Nomad, and to Consul.
     taps: [Tap; 2],
     page: String,
+    in_steps: usize,
     started: Instant,
 }
 
 impl<'a> Subject<'a> {
-    fn start(cluster: &'a Cluster, runtime: &Runtime, copies: &'a Copies) -> Self {
+    fn start(cluster: &'a Cluster, runtime: &Runtime, copies: &'a Copies, in_steps: usize) -> Self {
         let taps = [&copies.nomad_url, &cluster.consul.url].map(|url| Tap::to(runtime, url));
         let address = format!("127.0.0.1:{}", cluster.port());
         let mut command = cluster.perch("server");
@@ -68,6 +73,7 @@ impl<'a> Subject<'a> {
             copies,
             taps,
             page: format!("http://{address}/"),
+            in_steps,
             started: Instant::now(),
         }
     }
@@ -75,7 +81,11 @@ impl<'a> Subject<'a> {
     /// Each figure, with what it is. The controller has stopped by the end.
     fn measure(self, jobs: usize, idle: &Model) -> Vec<(&'static str, String)> {
         let usage = Usage::of(self.cluster, "perch-fleet");
-        wait_for("every share", || self.shares(), |&held| held == IN_STEPS);
+        wait_for(
+            "every share",
+            || self.shares(),
+            |&held| held == self.in_steps,
+        );
         let driven = self.started.elapsed().as_secs_f64();
         wait_until("every job and its instances to be on the page", || {
             std::thread::sleep(Duration::from_millis(500));
@@ -96,7 +106,7 @@ impl<'a> Subject<'a> {
             )
         };
         // The peak of memory must include a catalog that changes.
-        for number in (IN_STEPS..jobs).take(20) {
+        for number in (self.in_steps..jobs).take(20) {
             self.copies.sicken(idle, number);
             std::thread::sleep(Duration::from_millis(200));
         }
@@ -106,13 +116,9 @@ impl<'a> Subject<'a> {
         let [nomad, consul] = self.taps.each_ref().map(Tap::counts);
         let share = 100.0 * cpu.as_secs_f64() / WINDOW.as_secs_f64();
         let figures = vec![
+            ("The same: peak memory", usage.peak_memory()),
             (
-                "A controller with 2,000 replayed jobs, 200 of them in steps, beside one with those \
-                 200 alone: peak memory",
-                usage.peak_memory(),
-            ),
-            (
-                "The same: its start to 200 shares, and to a whole page",
+                "The same: its start to every share, and to a whole page",
                 format!("{driven:.1} s, {shown:.1} s"),
             ),
             (
@@ -176,19 +182,23 @@ impl<'a> Subject<'a> {
         let warnings = log.lines().filter(|line| line.contains(r#""WARN""#));
         let warnings = warnings.filter(|line| !line.contains("health checks alone"));
         assert_eq!(Vec::from_iter(warnings.take(5)), [""; 0]);
-        assert_eq!(log.matches("a step began").count(), IN_STEPS);
-        assert_eq!(self.shares(), IN_STEPS);
+        assert_eq!(log.matches("a step began").count(), self.in_steps);
+        assert_eq!(self.shares(), self.in_steps);
         let list = self.list();
-        assert_eq!(list.matches("step 1 of 1, 25%").count(), IN_STEPS, "{list}");
+        assert_eq!(
+            list.matches("step 1 of 1, 25%").count(),
+            self.in_steps,
+            "{list}"
+        );
         let (records, mut judged) = (format!("perch/v1/release/default/{BUSY}"), 0);
         let keys = self.cluster.consul.get(&format!("kv/{records}?keys"));
         let keys = keys.as_array().unwrap();
-        for own in keys.chunks(keys.len() / IN_STEPS) {
+        for own in keys.chunks(keys.len() / self.in_steps) {
             let newest = own.last().unwrap().as_str().unwrap();
             let step = &self.cluster.consul.get(&format!("kv/{newest}?raw"))["steps"][0];
             judged += usize::from(step["seconds"].as_u64() >= Some(WINDOW.as_secs()));
         }
-        assert_eq!(judged, IN_STEPS);
+        assert_eq!(judged, self.in_steps);
     }
 }
 

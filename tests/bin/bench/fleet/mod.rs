@@ -28,18 +28,18 @@ pub fn controller(jobs: usize) {
     let (cluster, runtime) = (Cluster::with_agents(), Runtime::new().unwrap());
     let models = Models::take(&cluster);
     let copies = Copies::start(&runtime, &cluster.consul, &models);
-    let measure = |jobs: usize| {
+    let measure = |name, jobs: usize| {
         copies.add_records(&models.busy, 0..in_steps);
         copies.add_records(&models.idle, in_steps..jobs);
-        let subject = Subject::start(&cluster, &runtime, &copies, in_steps);
+        let subject = Subject::start(name, &cluster, &runtime, &copies, in_steps);
         let figures = subject.measure(jobs, &models.idle);
         cluster.consul.delete("kv/perch/?recurse");
         figures
     };
     copies.add_jobs(&models.busy, 0..in_steps);
-    let alone = measure(in_steps);
+    let alone = measure("perch-alone", in_steps);
     copies.add_jobs(&models.idle, in_steps..jobs);
-    let among_idle = measure(jobs);
+    let among_idle = measure("perch-among-idle", jobs);
     row("A controller: its replayed jobs", jobs, in_steps);
     row("The same: those in steps", in_steps, in_steps);
     for ((what, figure), (_, baseline)) in among_idle.into_iter().zip(alone) {
@@ -49,6 +49,8 @@ pub fn controller(jobs: usize) {
 
 /// A controller that has just been started.
 struct Subject<'a> {
+    /// Of its process, and so of its log.
+    name: &'a str,
     cluster: &'a Cluster,
     copies: &'a Copies,
     /// To Nomad, and to Consul.
@@ -59,7 +61,13 @@ struct Subject<'a> {
 }
 
 impl<'a> Subject<'a> {
-    fn start(cluster: &'a Cluster, runtime: &Runtime, copies: &'a Copies, in_steps: usize) -> Self {
+    fn start(
+        name: &'a str,
+        cluster: &'a Cluster,
+        runtime: &Runtime,
+        copies: &'a Copies,
+        in_steps: usize,
+    ) -> Self {
         let taps = [&copies.nomad_url, &cluster.consul.url].map(|url| Tap::to(runtime, url));
         let address = format!("127.0.0.1:{}", cluster.port());
         let mut command = cluster.perch("server");
@@ -67,8 +75,9 @@ impl<'a> Subject<'a> {
             .args(["controller", "--log-format", "json", "--listen", &address])
             .env("NOMAD_ADDR", &taps[0].url)
             .env("CONSUL_HTTP_ADDR", &taps[1].url);
-        cluster.launch("perch-fleet", command).unwrap();
+        cluster.launch(name, command).unwrap();
         Self {
+            name,
             cluster,
             copies,
             taps,
@@ -80,7 +89,7 @@ impl<'a> Subject<'a> {
 
     /// Each figure, with what it is. The controller has stopped by the end.
     fn measure(self, jobs: usize, idle: &Model) -> Vec<(&'static str, String)> {
-        let usage = Usage::of(self.cluster, "perch-fleet");
+        let usage = Usage::of(self.cluster, self.name);
         wait_for(
             "every share",
             || self.shares(),
@@ -141,9 +150,9 @@ impl<'a> Subject<'a> {
             ("The same: `perch list`", list.to_string()),
             ("The same: the page", page.to_string()),
         ];
-        self.cluster.signal("perch-fleet", Signal::SIGTERM);
+        self.cluster.signal(self.name, Signal::SIGTERM);
         let wait = |process: &mut harness::sandbox::Process| process.0.wait().unwrap();
-        self.cluster.with_process("perch-fleet", wait);
+        self.cluster.with_process(self.name, wait);
         figures
     }
 
@@ -178,7 +187,7 @@ impl<'a> Subject<'a> {
 
     /// The figures mean nothing unless every release has been in its step all along.
     fn check(&self) {
-        let log = self.cluster.sandbox.log("perch-fleet");
+        let log = self.cluster.sandbox.log(self.name);
         let warnings = log.lines().filter(|line| line.contains(r#""WARN""#));
         let warnings = warnings.filter(|line| !line.contains("health checks alone"));
         assert_eq!(Vec::from_iter(warnings.take(5)), [""; 0]);

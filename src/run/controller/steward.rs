@@ -89,7 +89,7 @@ impl Steward<'_> {
             {
                 drop(dossier);
                 // A run is far larger than a steward, and most stewards never have one.
-                Box::pin(self.drive(&live, &deployment)).await;
+                Box::pin(self.drive(live, &deployment)).await;
             } else if dossier.driver.is_none()
                 && !self.desk.is_stirred.get()
                 && (self.stirred_at.elapsed() > LINGER || !(is_open || self.is_active()))
@@ -244,16 +244,17 @@ impl Steward<'_> {
         Ok(())
     }
 
-    async fn drive(&mut self, live: &Job, deployment: &Deployment) {
+    async fn drive(&mut self, live: Job, deployment: &Deployment) {
         let (office, job) = (self.office, self.job.clone());
         let controller = office.controller;
-        let steps = Policy::of(live).map_err(Into::into);
+        let steps = Policy::of(&live).map_err(Into::into);
         let steps = steps.and_then(|policy| controller.instruments.steps(&policy, None));
         let steps = match steps {
             Ok(steps) => steps,
             Err(_) if live.is_rollback() => None,
             Err(error) => return self.refuse(deployment, format!("{error:#}")).await,
         };
+        drop(live);
         let order = Order {
             job: job.clone(),
             goal: Goal::Follow,

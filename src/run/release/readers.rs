@@ -18,7 +18,7 @@ use crate::plan::rollout::{
     Action, Agents, BLIND, Charge, Controllers, Entries, Facts, Fault, Keys, Plan, Read, Routing,
     Seated, Snapshot, Source,
 };
-use crate::run::retry::{Backend, Outages, Task, follow};
+use crate::run::retry::{Backend, Outages, Task, follow, jittered};
 
 /// Behind the blocking queries, in case one of them hangs.
 const RECHECK: Duration = Duration::from_secs(5);
@@ -37,6 +37,8 @@ pub(super) struct Readers<'a> {
     charge: Reader<'a, Charge>,
     /// It is told of every change to the job's names.
     is_fed: bool,
+    /// About [`RECHECK`]. Runs that a controller began together would otherwise all read at once.
+    recheck: Duration,
 }
 
 impl<'a> Readers<'a> {
@@ -59,6 +61,10 @@ impl<'a> Readers<'a> {
                 Box::pin(watches.charge(runner, &leases.seat))
             }),
             is_fed: watches.feeds.is_some(),
+            recheck: match watches.feeds {
+                Some(_) => jittered(RECHECK),
+                None => RECHECK,
+            },
         }
     }
 
@@ -71,7 +77,7 @@ impl<'a> Readers<'a> {
             .is_some_and(|own| own.unapplied.is_some());
         let routing = match plan.trial {
             // A trial asks only for the health of the instances.
-            Some(_) if self.is_fed => RECHECK,
+            Some(_) if self.is_fed => self.recheck,
             None if is_unapplied => CLOSE_POLL,
             _ => POLL,
         };
@@ -83,9 +89,9 @@ impl<'a> Readers<'a> {
         let charge = if is_seated { SELDOM } else { POLL };
         tokio::select! {
             () = self.charge.refresh(&mut facts.charge, every(Source::Charge, charge)) => {}
-            () = self.nomad.refresh(&mut facts.nomad, every(Source::Nomad, RECHECK)) => {}
-            () = self.keys.refresh(&mut facts.keys, every(Source::Keys, RECHECK)) => {}
-            () = self.entries.refresh(&mut facts.entries, every(Source::Entries, RECHECK)) => {}
+            () = self.nomad.refresh(&mut facts.nomad, every(Source::Nomad, self.recheck)) => {}
+            () = self.keys.refresh(&mut facts.keys, every(Source::Keys, self.recheck)) => {}
+            () = self.entries.refresh(&mut facts.entries, every(Source::Entries, self.recheck)) => {}
             () = self.agents.refresh(&mut facts.agents, every(Source::Agents, POLL)) => {}
             () = self.routing.refresh(&mut facts.routing, every(Source::Routing, routing)) => {}
         }

@@ -1,7 +1,7 @@
 //! Going back to an earlier version.
 
 use harness::sandbox::Signal;
-use harness::wait_for;
+use harness::{wait_for, wait_until};
 use serde_json::{Value, json};
 
 use crate::stage::Stage;
@@ -102,4 +102,39 @@ fn without_room_for_a_canary_of_each_instance_it_starts_as_many_as_fit() {
     let versions = || stage.route().sample(4);
     wait_for("the old version", versions, |tally| tally.count("v1") == 4);
     assert_eq!(shape(&stage), json!([2, 1, "v1"]));
+}
+
+#[test]
+fn a_rollback_completes_when_nomad_cannot_put_the_update_block_back_in_place() {
+    let stage = Stage::private("web");
+    let unwanted = json!({ "LTarget": "${meta.full}", "Operand": "is_not_set" });
+    let job = stage.job().group(|group| {
+        group["Constraints"].as_array_mut().unwrap().push(unwanted);
+    });
+    stage.nomad.deploy(&job);
+    stage.deploy(&job.version("v2"), &["--promote"]).exits(0);
+    stage.await_rollout();
+    let load = stage.route().load();
+
+    // Without the agents, the rollback cannot get as far as its promotion.
+    let tell_agents = |signal| ["perch-a", "perch-b"].map(|agent| stage.signal(agent, signal));
+    tell_agents(Signal::SIGSTOP);
+    let rollback = stage.start(&["rollback", "web", "--json"]);
+    let live = wait_for("the canary", || stage.live(), |live| live.len() == 2);
+    rollback.signal(Signal::SIGSTOP);
+    tell_agents(Signal::SIGCONT);
+    let canary = live.iter().find(|alloc| alloc.canary).unwrap();
+    let node = stage.nomad.node_id(&canary.node);
+    let meta = json!({ "NodeID": node, "Meta": { "full": "yes" } });
+    stage.nomad.post("client/metadata", meta);
+    wait_until("the node's meta", || {
+        stage.nomad.get(&format!("node/{node}"))["Meta"]["full"] == "yes"
+    });
+    rollback.signal(Signal::SIGCONT);
+
+    rollback.finish().exits(0).result("complete");
+    stage.await_rollout();
+    load.assert_lossless(&["v1", "v2"]);
+    assert_eq!(shape(&stage), json!([1, 1, "v1"]));
+    assert_ne!(stage.live()[0].node, canary.node);
 }

@@ -25,11 +25,8 @@ impl ScalingBack {
                 version: restored.version,
                 is_rollback: self.job.is_rollback(),
             });
-            return Ok(Following::without_promotion(
-                turn,
-                restored,
-                self.outcome.clone(),
-            ));
+            // Nomad makes canaries of it if it cannot update an instance in place.
+            return Ok(Following::proven(turn, restored, self.outcome.clone()));
         }
         // Another run may have done it, or someone has deployed since.
         if !turn.nomad()?.has(&self.job) {

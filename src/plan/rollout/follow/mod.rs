@@ -51,12 +51,12 @@ impl Following {
     }
 
     pub(super) fn after_steps(turn: &Turn, job: Job) -> Stage {
-        let success = Outcome::good(Ending::Complete);
-        Self::stage(turn, job, turn.order.rules.promote, false, success)
+        Self::proven(turn, job, Outcome::good(Ending::Complete))
     }
 
-    pub(super) fn without_promotion(turn: &Turn, job: Job, success: Outcome) -> Stage {
-        Self::stage(turn, job, false, false, success)
+    /// For a version that needs no more judging.
+    pub(super) fn proven(turn: &Turn, job: Job, success: Outcome) -> Stage {
+        Self::stage(turn, job, turn.order.rules.promote, false, success)
     }
 
     fn stage(

@@ -1,6 +1,8 @@
 //! No request is lost when instances replace each other.
 
-use harness::cluster::NODES;
+use std::sync::Arc;
+
+use harness::cluster::{Cluster, NODES};
 use harness::consul::Instance;
 use harness::job::{Job, SECOND, router};
 use harness::sandbox::Signal;
@@ -117,4 +119,67 @@ fn the_old_instance_waits_for_a_slow_agent_and_its_own_agent_may_restart_meanwhi
         removals[0]["reason"],
         "the promoted canaries have taken over"
     );
+}
+
+#[test]
+fn canaries_with_a_share_serve_on_if_their_agent_misses_the_whole_promotion() {
+    let cluster = Arc::new(Cluster::with_agents());
+    let [file, plain, both] =
+        ["file", "plain", "both"].map(|name| Stage::on(cluster.clone(), name));
+    let both = both.beside_nomad();
+    let jobs = [
+        (&file, file.job().by_share()),
+        (&plain, plain.job()),
+        (&both, both.job().ordinary().by_share()),
+    ];
+    std::thread::scope(|scope| {
+        for (stage, job) in &jobs {
+            scope.spawn(move || {
+                stage.nomad.deploy(&job.clone().on("a"));
+                stage.nomad.deploy_canaries(&job.version("v2").on("b"));
+                stage.await_exactly(1, 1);
+                stage.split("50");
+            });
+        }
+    });
+    let loads = jobs.each_ref().map(|(stage, _)| stage.route().load_at(20));
+
+    cluster.signal("perch-b", Signal::SIGSTOP);
+    jobs.iter().for_each(|(stage, _)| stage.promote());
+    for ((stage, _), load) in jobs.iter().zip(&loads) {
+        stage.nomad.await_stopped(&stage.name);
+        load.run_for(20);
+    }
+    cluster.signal("perch-b", Signal::SIGCONT);
+    for ((stage, _), load) in jobs.iter().zip(loads) {
+        stage.await_exactly(1, 0);
+        load.run_for(20);
+        load.assert_lossless(&["v1", "v2"]);
+    }
+}
+
+#[test]
+fn perch_traefik_may_restart_after_nomad_has_removed_the_last_old_entry() {
+    let stage = Stage::private("web").beside_nomad();
+    let job = stage.job().ordinary().by_share().shutdown_delay(60);
+    stage.nomad.deploy(&job.clone().on("a"));
+    stage.nomad.deploy_canaries(&job.version("v2").on("b"));
+    stage.await_exactly(1, 1);
+    stage.split("50");
+    let load = stage.route().load();
+
+    stage.signal("perch-b", Signal::SIGSTOP);
+    stage.promote();
+    wait_until("Nomad's old entry to go", || {
+        stage.consul.instances("web").len() == 1
+    });
+    stage.restart("perch-traefik").unwrap();
+    wait_until("its first look", || {
+        let log = stage.sandbox.log("perch-traefik");
+        log.contains("keeping the file until a promotion ends")
+    });
+    stage.signal("perch-b", Signal::SIGCONT);
+    stage.await_exactly(1, 0);
+    stage.route().await_only("v2");
+    load.assert_lossless(&["v1", "v2"]);
 }

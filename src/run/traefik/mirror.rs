@@ -63,10 +63,13 @@ impl Mirror {
         let changed = changed.cloned().collect();
         fresh.extend(consul.catalog(changed).await?);
 
-        self.catalog
-            .retain(|name, _| survey.names.contains_key(name) || sources.contains(name));
-        Pool::hold_sources(&self.catalog, &mut fresh);
+        let is_listed = |name: &String| survey.names.contains_key(name) || sources.contains(name);
+        let gone = self.catalog.keys().filter(|name| !is_listed(name));
+        fresh.extend(gone.map(|name| (name.clone(), Vec::new())));
+        Pool::bridge(&self.catalog, &mut fresh);
         self.catalog.extend(fresh);
+        self.catalog
+            .retain(|name, entries| is_listed(name) || !entries.is_empty());
         self.seen = Some((survey, names));
         Ok(())
     }

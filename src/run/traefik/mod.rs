@@ -14,8 +14,8 @@ use tracing::{info, warn};
 
 use crate::clients::consul::{Consul, Survey};
 use crate::model::{Keeper, Registration, Share, StoredSplit};
-use crate::plan::routing::CatalogTags;
 use crate::plan::routing::traefik::{self, Dialect, Inputs, Memories, Provider};
+use crate::plan::routing::{CatalogTags, Pool};
 use crate::run::monitor::{self, Monitor};
 use crate::run::presence;
 use crate::run::retry::{Backend, Task};
@@ -25,6 +25,9 @@ pub(crate) use out::Out;
 
 /// How soon a file that someone removed or edited is put right.
 const RECHECK: Duration = Duration::from_secs(5);
+
+/// How long a process that starts in the midst of a promotion leaves the file as it found it.
+const PATIENCE: Duration = Duration::from_secs(10);
 
 const BLIND: &str = "Consul shows no perch entry at all, so the file stays as it is; if perch is \
                      in use, the token needs node:read and service:read";
@@ -165,6 +168,10 @@ impl State {
             .refresh(&self.consul, survey, names.clone())
             .await?;
 
+        if self.text.is_none() && !previous.is_empty() && self.awaits_promotion() {
+            return Ok(());
+        }
+
         let inputs = Inputs {
             catalog: &self.mirror.catalog,
             names: &names,
@@ -206,6 +213,23 @@ impl State {
         }));
         (self.warnings, self.shares) = (rendered.warnings, rendered.shares);
         Ok(())
+    }
+
+    /// Whether the first file must wait, because the one that is there has routes that the catalog
+    /// lacks for the moment.
+    fn awaits_promotion(&mut self) -> bool {
+        let pools = Pool::all(&self.mirror.catalog);
+        let Some(pool) = pools.iter().find(|pool| pool.lacks_sources()) else {
+            return false;
+        };
+        let limit = self.deadline.get_or_insert_with(|| {
+            info!(
+                service = pool.name,
+                "keeping the file until a promotion ends"
+            );
+            Instant::now() + PATIENCE
+        });
+        Instant::now() < *limit
     }
 
     fn write(&self) -> anyhow::Result<()> {

@@ -313,16 +313,56 @@ fn a_source_that_nomad_has_removed_keeps_its_routes_while_perch_holds_the_instan
     scene.canary(&[], &[RULE]);
     let canarys = scene.catalog["web"][1..].to_vec();
     let mut fresh = Catalog::from([("web".into(), canarys.clone())]);
-    Pool::hold_sources(&scene.catalog, &mut fresh);
+    Pool::bridge(&scene.catalog, &mut fresh);
     scene.catalog.extend(fresh);
     assert!(scene.routers_after(0).contains(&"standby_web 8".into()));
 
     let mut fresh = Catalog::from([
         ("web".into(), canarys.clone()),
         ("web-stable".into(), vec![]),
+        ("web-canary".into(), vec![]),
     ]);
-    Pool::hold_sources(&scene.catalog, &mut fresh);
+    Pool::bridge(&scene.catalog, &mut fresh);
     assert_eq!(fresh["web"], canarys);
+}
+
+#[test]
+fn an_emptied_stable_name_leads_to_its_canaries_until_they_come_to_any_stable_name() {
+    let mut scene = Scene::new();
+    scene.place(1, 0, Role::Stable, &[RULE]);
+    scene.canary(&[], &[RULE]);
+    let empty = |scene: &mut Scene| {
+        let mut fresh = Catalog::from(["web", "web-stable"].map(|name| (name.into(), vec![])));
+        Pool::bridge(&scene.catalog, &mut fresh);
+        scene.catalog.extend(fresh);
+        scene.after(0).to_string()
+    };
+    for _ in 0..2 {
+        let file = empty(&mut scene);
+        assert!(
+            file.contains("//host:9") && !file.contains("//host:1"),
+            "{file}"
+        );
+    }
+    let renamed = scene.place(9, 9, Role::Stable, &[RULE]).clone();
+    scene.remove(1);
+    scene.place(1, 0, Role::Stable, &[RULE]);
+    scene.catalog.insert("shop".into(), vec![renamed]);
+    empty(&mut scene);
+    assert_eq!(scene.catalog["web-stable"], []);
+}
+
+#[test]
+fn only_a_pool_whose_canaries_have_sources_can_lack_its_own() {
+    let mut scene = Scene::new();
+    scene.place(1, 0, Role::Stable, &[RULE]);
+    scene.canary(&[], &[RULE]);
+    let lacks = |scene: &Scene| Pool::all(&scene.catalog)[0].lacks_sources();
+    assert!(!lacks(&scene));
+    scene.catalog.get_mut("web").unwrap().remove(0);
+    assert!(lacks(&scene));
+    scene.catalog.remove("web");
+    assert!(!lacks(&scene));
 }
 
 #[test]

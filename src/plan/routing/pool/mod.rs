@@ -1,11 +1,11 @@
 //! A stable name's instances, with the canaries that may take a share of its requests.
 
+mod gaps;
+
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::model::{
-    Candidacy, CheckState, Health, Instance, JobRef, Owner, Role, Share, StoredSplit,
-};
+use crate::model::{Candidacy, Health, Instance, JobRef, Owner, Role, Share, StoredSplit};
 
 /// Instances by Consul name.
 pub(crate) type Catalog = BTreeMap<String, Vec<Instance>>;
@@ -76,30 +76,6 @@ impl<'a> Pool<'a> {
             (owner.service != entry.name).then_some(owner.service)
         };
         entries.into_iter().filter_map(source).collect()
-    }
-
-    /// Puts into `fresh` the entries of Nomad's that `catalog` has and that have left since, for as
-    /// long as perch holds the instance. At a promotion, Nomad may remove the last entry that has
-    /// production's tags before it gives them to another.
-    pub(crate) fn hold_sources(catalog: &Catalog, fresh: &mut Catalog) {
-        let mut held = Vec::new();
-        for (name, entries) in catalog {
-            let members = fresh.get(name).unwrap_or(entries).iter();
-            for member in members.filter_map(|entry| Member::of(entry, catalog)) {
-                let left = fresh.contains_key(&member.owner.service)
-                    && source_in(fresh, member.entry, &member.owner).is_none();
-                held.extend(member.source.filter(|_| left).cloned());
-            }
-        }
-        for mut source in held {
-            // It is leaving, so it gets requests only while nothing else can.
-            source.checks = vec![CheckState {
-                id: String::new(),
-                health: source.health().max(Health::Warning),
-                output: String::new(),
-            }];
-            fresh.entry(source.name.clone()).or_default().push(source);
-        }
     }
 
     /// The entries whose tags are production's routes: perch's, and Nomad's own if it has one.

@@ -357,3 +357,42 @@ fn after_a_snapshot_restore_the_agent_follows_nomad_back() {
     );
     stage.route().await_only("v1");
 }
+
+#[test]
+fn on_a_node_with_many_ended_allocations_a_promotion_does_not_wait_for_the_listing() {
+    let stage = Stage::private("web");
+    let litter = Job::new("litter").on("b").count(100).group(|group| {
+        for key in ["Update", "Services", "Networks", "ShutdownDelay"] {
+            group[key].take();
+        }
+        group["RestartPolicy"] = json!({ "Attempts": 0, "Mode": "fail" });
+        group["ReschedulePolicy"] = json!({ "Attempts": 0, "Unlimited": false });
+        // It fails before it costs a process.
+        group["Tasks"][0]["Config"] = json!({});
+        group["Tasks"][0]["LogConfig"]["Disabled"] = json!(true);
+    });
+    stage.nomad.submit(&litter);
+    wait_until("the litter to end", || {
+        let all = stage.nomad.allocations("litter");
+        all.len() == 100 && !all.iter().any(|alloc| alloc.live)
+    });
+    let proxy = Proxy::to(&stage.nomad_on("b").url);
+    let job = stage.job();
+    stage.nomad.deploy(&job.clone().on("a"));
+    stage.nomad.deploy_canaries(&job.version("v2").on("b"));
+    stage.await_exactly(1, 1);
+    stage.launch_perch_agent("b", &["--nomad-addr", &proxy.url]);
+    wait_until("the agent's first listing", || {
+        stage.logged("in sync").len() == 3
+    });
+    stage.route().await_only("v1");
+    let load = stage.route().load();
+
+    proxy.set(Fault::SlowListing);
+    stage.promote();
+    stage.await_rollout();
+    stage.await_exactly(1, 0);
+    load.assert_lossless(&["v1", "v2"]);
+    let removal = &stage.logged("deregistered")[0];
+    assert_eq!(removal["reason"], "the promoted canaries have taken over");
+}

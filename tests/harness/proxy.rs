@@ -16,6 +16,8 @@ pub enum Fault {
     Flood,
     /// Nomad's events get through, but reads of its registry show it as it was at the start.
     StaleRegistry,
+    /// Nomad's listings of a node's allocations wait for the fault to end.
+    SlowListing,
     /// Consul denies the registration of promoted instances under this name.
     RefuseEntries(&'static str),
     /// Consul answers for any namespace, as only its Enterprise edition would.
@@ -26,7 +28,11 @@ impl Fault {
     fn lets_through(self) -> bool {
         matches!(
             self,
-            Self::None | Self::StaleRegistry | Self::RefuseEntries(_) | Self::AnyNamespace
+            Self::None
+                | Self::StaleRegistry
+                | Self::SlowListing
+                | Self::RefuseEntries(_)
+                | Self::AnyNamespace
         )
     }
 }
@@ -97,6 +103,7 @@ async fn serve(
         Fault::Hang
         | Fault::None
         | Fault::StaleRegistry
+        | Fault::SlowListing
         | Fault::RefuseEntries(_)
         | Fault::AnyNamespace => std::future::pending().await,
     }
@@ -124,6 +131,7 @@ async fn relay(
         _ => false,
     };
     let (mut request, mut reply) = (Vec::with_capacity(8192), Vec::with_capacity(8192));
+    let mut is_listing = false;
     loop {
         tokio::select! {
             read = client.read_buf(&mut request) => match read? {
@@ -136,11 +144,19 @@ async fn relay(
                     let request = String::from_utf8_lossy(&request).replacen("ns=", "xx=", 1);
                     server.write_all(request.as_bytes()).await?;
                 }
-                _ => server.write_all(&request).await?,
+                _ => {
+                    is_listing = request.starts_with(b"GET /v1/node/")
+                        && String::from_utf8_lossy(&request).contains("/allocations");
+                    server.write_all(&request).await?;
+                }
             },
             read = server.read_buf(&mut reply) => match read? {
                 0 => return Ok(()),
-                _ => client.write_all(&reply).await?,
+                _ => {
+                    let is_free = |fault: &Fault| !is_listing || *fault != Fault::SlowListing;
+                    let _ = faults.clone().wait_for(is_free).await.map(drop);
+                    client.write_all(&reply).await?;
+                }
             },
         }
         request.clear();

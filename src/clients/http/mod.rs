@@ -99,6 +99,13 @@ impl Http {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, serde::Deserialize)]
 pub(crate) struct Index(u64);
 
+impl Index {
+    /// That of an object's last change.
+    pub(crate) fn of(modify_index: u64) -> Self {
+        Self(modify_index)
+    }
+}
+
 pub(crate) struct Request<'a> {
     http: &'a Http,
     what: String,

@@ -168,12 +168,18 @@ impl View {
         self.allocations.clear();
     }
 
-    pub(crate) fn learn(&mut self, question: Question, answer: Answer) {
-        if let Answer::Allocation(read) = &answer
-            && let Some(known) = self.allocations.get_mut(&read.id)
+    /// Takes an allocation that was read apart from the listing, if it is newer.
+    pub(crate) fn update(&mut self, read: &Allocation) {
+        if let Some(known) = self.allocations.get_mut(&read.id)
             && known.modify_index < read.modify_index
         {
             known.clone_from(read);
+        }
+    }
+
+    pub(crate) fn learn(&mut self, question: Question, answer: Answer) {
+        if let Answer::Allocation(read) = &answer {
+            self.update(read);
         }
         self.answers.insert(question, answer);
     }

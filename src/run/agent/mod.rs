@@ -1,6 +1,7 @@
 //! The per-node loop. Background tasks send it news; each time it wakes it reads the local Consul
 //! agent, asks `reconcile` for a plan, starts the reads that the plan lacks, and does its writes.
 
+mod canaries;
 mod inquiries;
 mod presence;
 mod state;
@@ -19,7 +20,7 @@ use tracing::info;
 use crate::clients::consul::Consul;
 use crate::clients::http::{Error, Index};
 use crate::clients::nomad::Nomad;
-use crate::model::{Node, Scope};
+use crate::model::{Allocation, Node, Scope};
 use crate::plan::reconcile::{self, Answer, Config, Fact, Plan, Question, View};
 use crate::run::monitor::Monitor;
 use crate::run::retry::{Activity, Backend, insist};
@@ -184,6 +185,8 @@ impl Context {
 enum News {
     Node(Node),
     Listing(watches::Listing),
+    /// A canary's promotion, which the listing may not have yet.
+    Promoted(Box<Allocation>),
     /// Nomad has gone back to an earlier state, or has deleted a live allocation.
     Rewound,
     /// The namespaces that are now left to another agent on the node.

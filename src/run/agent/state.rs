@@ -97,12 +97,14 @@ impl State {
                 };
                 if let Fact::Known(allocations) = &listing {
                     self.watches.follow_sources(&self.context, allocations);
+                    self.watches.canaries.follow(&self.context, allocations);
                 }
                 let vanished = self.view.list(listing);
                 self.forget_sources(|alloc| vanished.contains(&alloc.id));
                 let foreseen = reconcile::foresee(&self.view);
                 self.inquiries.start(&self.context, &foreseen);
             }
+            News::Promoted(alloc) => self.view.update(&alloc),
             News::Rewound => {
                 info!("reading everything again after a restore or a purge in Nomad");
                 self.view.rewind();

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use reqwest::StatusCode;
 
+use super::canaries::Canaries;
 use super::subscription::{self, Keys};
 use super::{Context, News};
 use crate::clients::http::{Error, Index};
@@ -29,6 +30,7 @@ pub(super) struct Watches {
     /// One event stream for each namespace. A stream for all of them would deliver nothing to a
     /// token that can read only some.
     streams: BTreeMap<String, Stream>,
+    pub(super) canaries: Canaries,
 }
 
 /// A listing on its way to the loop, which can be taken back when a newer one comes.
@@ -58,6 +60,7 @@ impl Watches {
             _resync: Task::spawn(resync(context.clone())),
             catalog: None,
             streams: BTreeMap::new(),
+            canaries: Canaries::default(),
         }
     }
 

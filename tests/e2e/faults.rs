@@ -396,3 +396,27 @@ fn on_a_node_with_many_ended_allocations_a_promotion_does_not_wait_for_the_listi
     let removal = &stage.logged("deregistered")[0];
     assert_eq!(removal["reason"], "the promoted canaries have taken over");
 }
+
+#[test]
+fn a_held_instance_leaves_in_time_although_nomad_has_gone_away() {
+    let stage = Stage::private("web");
+    let proxy = Proxy::to(&stage.nomad_on("a").url);
+    stage.launch_perch_agent("a", &["--nomad-addr", &proxy.url]);
+    let job = stage.job().shutdown_delay(30);
+    stage.nomad.deploy(&job.clone().on("a"));
+    stage.nomad.deploy_canaries(&job.version("v2").on("b"));
+    stage.await_exactly(1, 1);
+    stage.route().await_only("v1");
+    let load = stage.route().load();
+
+    stage.signal("perch-b", Signal::SIGSTOP);
+    stage.promote();
+    let await_log = |text: &str| wait_until(text, || stage.sandbox.log("perch-a").contains(text));
+    await_log("held until");
+    proxy.set(Fault::Status(500));
+    await_log("cannot list the node's allocations");
+    stage.signal("perch-b", Signal::SIGCONT);
+    stage.await_rollout();
+    stage.await_exactly(1, 0);
+    load.assert_lossless(&["v1", "v2"]);
+}

@@ -22,7 +22,7 @@ mod view;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
-use crate::model::{AllocRef, Instance, Owner, Presence, Scope};
+use crate::model::{AllocRef, Allocation, Instance, Owner, Presence, Scope};
 use crate::plan::routing::Routers;
 pub(crate) use handoff::foresee;
 use pass::Pass;
@@ -43,9 +43,28 @@ pub(crate) struct Config {
 ///
 /// Without the node, its allocations or Consul's local state there is no plan at all.
 pub(crate) fn plan(config: &Config, view: &View, now: Instant) -> Option<Plan> {
-    let (Fact::Known(node), Fact::Known(allocations), Fact::Known(local)) =
-        (&view.node, view.allocations(), &view.local)
-    else {
+    match view.allocations() {
+        Fact::Known(allocations) => plan_for(allocations, config, view, now),
+        Fact::Unknown => None,
+    }
+}
+
+/// What is left to do of the promotions that were under way when the listing failed. A promotion
+/// is never undone, and the old instance's delay runs out whether or not Nomad's servers answer.
+pub(crate) fn finish_promotions(config: &Config, view: &View, now: Instant) -> Option<Plan> {
+    let mut plan = plan_for(view.last_listed(), config, view, now)?;
+    plan.actions
+        .retain(|action| matches!(action.reason, Reason::Promoted | Reason::HandedOff));
+    Some(plan)
+}
+
+fn plan_for(
+    allocations: &BTreeMap<String, Allocation>,
+    config: &Config,
+    view: &View,
+    now: Instant,
+) -> Option<Plan> {
+    let (Fact::Known(node), Fact::Known(local)) = (&view.node, &view.local) else {
         return None;
     };
 

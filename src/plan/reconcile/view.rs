@@ -142,6 +142,11 @@ impl View {
         }
     }
 
+    /// As they were before any failure of the listing.
+    pub(super) fn last_listed(&self) -> &BTreeMap<String, Allocation> {
+        &self.allocations
+    }
+
     /// Takes a listing of the node's allocations. No allocation goes back in time.
     ///
     /// Returns the IDs that are no longer listed. Their sources must be read anew to learn why.

@@ -175,7 +175,7 @@ impl State {
         let now = Instant::now();
         let resync = now + LOCAL_RESYNC;
         let Some(plan) = reconcile::plan(&self.context.config, &self.view, now) else {
-            return resync;
+            return self.finish_promotions(now).await.unwrap_or(resync);
         };
         self.view.follow(&plan);
         self.inquiries.follow(&self.context, &plan.questions);
@@ -208,6 +208,17 @@ impl State {
             .into_iter()
             .flatten()
             .fold(resync, Instant::min)
+    }
+
+    /// Returns when to look again. The questions and marks of the last whole plan stand.
+    async fn finish_promotions(&mut self, now: Instant) -> Option<Instant> {
+        let plan = reconcile::finish_promotions(&self.context.config, &self.view, now)?;
+        if !plan.actions.is_empty() {
+            self.local_fresh = now;
+        }
+        let consul = &self.context.consul;
+        let written = self.writer.apply(consul, &plan.actions, false).await;
+        plan.deadline.into_iter().chain(written.again).min()
     }
 
     fn publish(&mut self, plan: &Plan) {

@@ -138,3 +138,22 @@ fn a_rollback_completes_when_nomad_cannot_put_the_update_block_back_in_place() {
     assert_eq!(shape(&stage), json!([1, 1, "v1"]));
     assert_ne!(stage.live()[0].node, canary.node);
 }
+
+#[test]
+fn an_aborted_version_is_still_known_as_failed_once_nomad_has_collected_its_deployment() {
+    let stage = Stage::private("web");
+    stage.canary_release(&stage.job().shutdown_delay(0));
+    stage.run(&["abort", "web", "--drain", "0s"]).exits(0);
+    stage.nomad.await_stopped("web");
+    wait_until("Nomad to collect the deployment", || {
+        let nomad = &stage.nomad;
+        nomad.call(reqwest::Method::PUT, "system/gc", None).unwrap();
+        nomad.deployment("web")["JobVersion"] != 1
+    });
+    stage
+        .run(&["wait", "web", "--timeout", "1m"])
+        .exits(1)
+        .prints("go back with `perch rollback`");
+    stage.run(&["rollback", "web"]).exits(0);
+    assert_eq!(shape(&stage), json!([1, 1, "v1"]));
+}

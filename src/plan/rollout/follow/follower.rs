@@ -12,6 +12,10 @@ use crate::plan::rollout::{BLIND, Entries, Outcome, Rules, Snapshot};
 /// Without a deployment nobody judges health, and a crash at start runs for a moment too.
 const STEADY: Duration = Duration::from_secs(3);
 
+const GIVEN_UP: &str = "old instances still run, and Nomad has no deployment left to replace them, \
+                        so this version has failed or was aborted; go back with `perch rollback`, \
+                        or deploy a changed job";
+
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum Need {
     /// For this, and at the latest until then.
@@ -224,6 +228,22 @@ impl Follower {
         })
     }
 
+    /// For a version without a deployment: whether it had one that did not succeed. Nomad collects
+    /// those that have ended, sometimes within seconds.
+    fn is_given_up(&self, snapshot: &Snapshot) -> bool {
+        let needs_deployment = |placed: &Placement| {
+            let group = self.job.group(&placed.group);
+            placed.is_live()
+                && placed.version < self.job.version
+                && group.is_some_and(|group| group.max_parallel > 0)
+        };
+        let mut evaluations = snapshot.evaluations_of(&self.job);
+        self.job.kind == JobKind::Service
+            && snapshot.job.as_ref().is_some_and(|live| !live.stable)
+            && !evaluations.any(|own| own.state == EvaluationState::Blocked)
+            && snapshot.placements.iter().any(needs_deployment)
+    }
+
     /// What is left to wait for once the deployment has succeeded, or where there is none.
     fn unsettled(
         &mut self,
@@ -239,6 +259,12 @@ impl Follower {
         };
         let what = if snapshot.is_scheduling(&self.job) {
             "Nomad's scheduler"
+        } else if succeeded.is_none() && self.is_given_up(snapshot) {
+            let limit = *self.steady.get_or_insert(now) + STEADY;
+            return Some(match now < limit {
+                true => Need::Wait("Nomad's scheduler".into(), Some(limit)),
+                false => Need::End(Outcome::bad(Ending::Failed, GIVEN_UP)),
+            });
         } else if self.newest(own).any(|placed| {
             !placed.stopping && (placed.failed || (placed.is_live() && !placed.is_running()))
         }) {

@@ -29,7 +29,7 @@ impl Instance {
     }
 
     pub(crate) fn has_role(&self, role: Role) -> bool {
-        self.owner().is_some_and(|owner| owner.role == role)
+        self.claims(role) && self.owner().is_some()
     }
 
     /// `None` for anything but a canary that has promoted instances to take a share from.

@@ -176,8 +176,11 @@ fn perch_traefik_may_restart_after_nomad_has_removed_the_last_old_entry() {
     stage.restart("perch-traefik").unwrap();
     wait_until("its first look", || {
         let log = stage.sandbox.log("perch-traefik");
-        log.contains("keeping the file until a promotion ends")
+        let own = log.rsplit("starting").next().unwrap();
+        own.contains("keeping the file") || own.contains("wrote the file")
     });
+    stage.await_traefik_reload();
+    load.run_for(20);
     stage.signal("perch-b", Signal::SIGCONT);
     stage.await_exactly(1, 0);
     stage.route().await_only("v2");

@@ -4,6 +4,7 @@ use harness::balancers::Traefik;
 use harness::job::{CANARY_MARK, Job, router};
 use harness::load::Route;
 use harness::programs::{TRAEFIK, TRAEFIK_2};
+use harness::sandbox::Signal;
 use harness::{wait_for, wait_until};
 use serde_json::json;
 
@@ -251,6 +252,33 @@ fn without_perch_traefik_an_overlay_yields_to_checks_to_a_share_of_0_and_to_the_
     stage.deploy(&job.version("v3"), &[]).exits(0);
     stage.await_traefik_reload();
     load.run_for(20);
+    load.assert_lossless(&["v1", "v2"]);
+}
+
+/// A second write would wait for Traefik's throttle.
+#[test]
+fn a_share_after_0_takes_one_write_however_late_the_canarys_agent_is() {
+    let stage = Stage::private("web").beside_nomad();
+    let (job, route) = (stage.job().ordinary().on("b"), stage.route());
+    stage.canary_release(&job);
+    stage.split("100");
+    stage.split("0");
+    wait_until("the agent to shut the canary", || {
+        let tags = &stage.consul.instances("web-canary")[0].tags;
+        tags.iter().any(|tag| tag.contains("_shut."))
+    });
+    let file = || std::fs::read_to_string(&stage.traefik.file).unwrap();
+    let (load, at_zero) = (route.load(), file());
+
+    stage.signal("perch-b", Signal::SIGSTOP);
+    let split = stage.start(&["split", "web", "100", "--traefik-api", &stage.traefik.api]);
+    let written = wait_for("the file to change", file, |text| *text != at_zero);
+    stage.await_traefik_reload();
+    assert_eq!(route.sample(20).count("v1"), 20);
+    stage.signal("perch-b", Signal::SIGCONT);
+    split.finish().exits(0);
+    assert_eq!(route.sample(20).count("v2"), 20);
+    assert_eq!(file(), written);
     load.assert_lossless(&["v1", "v2"]);
 }
 

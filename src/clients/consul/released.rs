@@ -45,9 +45,10 @@ fn its_entries_and_its_share_give_the_same_split_and_so_does_its_file_alone() {
         let split = StoredSplit::parse(&key, value.as_bytes());
         let inputs = Inputs {
             catalog: &catalog,
-            names: &BTreeMap::new(),
+            names: &Default::default(),
             splits: &BTreeMap::from([(key.clone(), split)]),
-            previous: &Document::parse(file).unwrap(),
+            inherited: &Document::parse(file).unwrap(),
+            shares: &BTreeMap::new(),
             memories: &BTreeMap::new(),
             now: Instant::now(),
         };

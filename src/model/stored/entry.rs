@@ -24,12 +24,18 @@ pub(crate) enum Role {
     Canary,
 }
 
-impl fmt::Display for Role {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
+impl Role {
+    fn word(self) -> &'static str {
+        match self {
             Self::Stable => "stable",
             Self::Canary => "canary",
-        })
+        }
+    }
+}
+
+impl fmt::Display for Role {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.word())
     }
 }
 
@@ -111,6 +117,21 @@ impl Owner {
     /// Instances of one namespace, job and group replace each other; no others do.
     pub(crate) fn is_peer_of(&self, other: &Self) -> bool {
         self.job == other.job && self.group == other.group
+    }
+}
+
+/// Single facts, for a pass over the whole catalog. An [`Owner`] copies a dozen.
+impl Instance {
+    pub(in crate::model) fn claims(&self, role: Role) -> bool {
+        self.meta
+            .get("perch-role")
+            .is_some_and(|own| own == role.word())
+    }
+
+    /// The name under which Nomad may have an entry of its own for this promoted instance.
+    pub(crate) fn source_name(&self) -> Option<&str> {
+        let service = self.meta.get("perch-service")?;
+        (*service != self.name && self.claims(Role::Stable)).then_some(service)
     }
 }
 

@@ -93,7 +93,7 @@ pub(crate) fn review(
         only: None,
     };
     let witness = Witness {
-        names: Names::new(around.names.clone()),
+        names: Names::new(around.names.clone()).into(),
         keepers: around.keepers.clone(),
         canaries: BTreeSet::from([rehearsal::CANARY.to_owned()]),
         traefik: Default::default(),

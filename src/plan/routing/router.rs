@@ -52,12 +52,12 @@ pub(crate) struct Names {
 }
 
 impl Names {
-    pub(crate) fn new(tags: CatalogTags) -> Arc<Self> {
+    pub(crate) fn new(tags: CatalogTags) -> Self {
         let neighbourhoods = Neighbourhoods::default();
-        Arc::new(Self {
+        Self {
             tags,
             neighbourhoods,
-        })
+        }
     }
 
     pub(crate) fn tags(&self) -> &CatalogTags {

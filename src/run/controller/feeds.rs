@@ -86,7 +86,8 @@ async fn names(consul: Consul, activity: Activity, feeder: Feeder<Names>) {
         // Most instances come and go without changing a tag, and then nothing is parsed again.
         if !matches!((&*feeder.borrow(), &read), (Some(Ok(before)), Ok(now)) if before.tags() == now)
         {
-            feeder.send_replace(Some(read.map(Names::new).map_err(fault)));
+            let names = read.map(|tags| Arc::new(Names::new(tags)));
+            feeder.send_replace(Some(names.map_err(fault)));
         }
     };
     follow(activity, |index| consul.names(index), deliver).await;

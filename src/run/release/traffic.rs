@@ -193,7 +193,7 @@ impl Traffic {
                 tokio::try_join!(consul.agents(), consul.names(Index::default()))?;
             Ok(Commons {
                 agents: agents.into(),
-                names: Names::new(names),
+                names: Names::new(names).into(),
             })
         };
         let (Commons { agents, names }, keepers, catalog) =

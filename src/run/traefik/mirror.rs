@@ -9,7 +9,7 @@ use tokio::time::Instant;
 
 use crate::clients::consul::{Consul, Survey};
 use crate::clients::http::{Error, Index};
-use crate::plan::routing::{Catalog, CatalogTags, Pool};
+use crate::plan::routing::{Catalog, Names, Pool};
 use crate::run::retry::{Activity, Task, follow, jittered};
 
 /// A change to an entry's meta alone shows neither in its checks nor in its name's tags.
@@ -19,7 +19,7 @@ pub(crate) struct Mirror {
     /// perch's names, and those of their sources.
     pub(crate) catalog: Catalog,
     /// What `catalog` is at least as new as.
-    seen: Option<(Arc<Survey>, Arc<CatalogTags>)>,
+    seen: Option<(Arc<Survey>, Arc<Names>)>,
     resync: Instant,
 }
 
@@ -37,16 +37,22 @@ impl Mirror {
         &mut self,
         consul: &Consul,
         survey: Arc<Survey>,
-        names: Arc<CatalogTags>,
+        names: Arc<Names>,
     ) -> Result<(), Error> {
         if Instant::now() >= self.resync {
             (self.seen, self.resync) = (None, Instant::now() + jittered(RESYNC));
+        }
+        if let Some((old_survey, old_names)) = &self.seen
+            && Arc::ptr_eq(old_survey, &survey)
+            && Arc::ptr_eq(old_names, &names)
+        {
+            return Ok(());
         }
         let has_changed = |name: &String| {
             self.seen.as_ref().is_none_or(|(old_survey, old_names)| {
                 old_survey.names.get(name) != survey.names.get(name)
                     || old_survey.sources.get(name) != survey.sources.get(name)
-                    || old_names.get(name) != names.get(name)
+                    || old_names.tags().get(name) != names.tags().get(name)
             })
         };
         let changed = survey.names.keys().filter(|name| has_changed(name));
@@ -66,7 +72,7 @@ impl Mirror {
         let is_listed = |name: &String| survey.names.contains_key(name) || sources.contains(name);
         let gone = self.catalog.keys().filter(|name| !is_listed(name));
         fresh.extend(gone.map(|name| (name.clone(), Vec::new())));
-        Pool::bridge(&self.catalog, &mut fresh);
+        Pool::fill_gaps(&self.catalog, &mut fresh);
         self.catalog.extend(fresh);
         self.catalog
             .retain(|name, entries| is_listed(name) || !entries.is_empty());

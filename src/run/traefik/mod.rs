@@ -13,9 +13,12 @@ use tokio::sync::watch;
 use tracing::{info, warn};
 
 use crate::clients::consul::{Consul, Survey};
+use crate::clients::http::{Error, Index};
 use crate::model::{Keeper, Registration, Share, StoredSplit};
-use crate::plan::routing::traefik::{self, Dialect, Inputs, Memories, Provider};
-use crate::plan::routing::{CatalogTags, Pool};
+use crate::plan::routing::Names;
+use crate::plan::routing::traefik::{
+    self, Dialect, Document, Inheritance, Inputs, Memories, Provider,
+};
 use crate::run::monitor::{self, Monitor};
 use crate::run::presence;
 use crate::run::retry::{Backend, Task};
@@ -25,9 +28,6 @@ pub(crate) use out::Out;
 
 /// How soon a file that someone removed or edited is put right.
 const RECHECK: Duration = Duration::from_secs(5);
-
-/// How long a process that starts in the midst of a promotion leaves the file as it found it.
-const PATIENCE: Duration = Duration::from_secs(10);
 
 const BLIND: &str = "Consul shows no perch entry at all, so the file stays as it is; if perch is \
                      in use, the token needs node:read and service:read";
@@ -60,10 +60,11 @@ pub(crate) async fn keep(
         written,
         mirror: Mirror::new(),
         memories: Memories::new(),
+        inheritance: None,
         deadline: None,
         text: None,
-        warnings: BTreeSet::new(),
         shares: BTreeMap::new(),
+        reported: Reported::default(),
     };
     tokio::select! {
         () = state.run() => {}
@@ -91,6 +92,11 @@ fn registration(dialect: &Dialect, provider: &Provider) -> Registration {
     keeper.registration(dialect.traefik.keeper_tags(&keeper.id))
 }
 
+async fn read_names(consul: &Consul, index: Index) -> Result<(Names, Index), Error> {
+    let (tags, index) = consul.names(index).await?;
+    Ok((Names::new(tags), index))
+}
+
 struct State {
     consul: Consul,
     dialect: Dialect,
@@ -100,10 +106,18 @@ struct State {
     written: watch::Sender<bool>,
     mirror: Mirror,
     memories: Memories,
+    /// Only while it is being kept.
+    inheritance: Option<Inheritance>,
     /// When to render again although nothing has changed.
     deadline: Option<Instant>,
     /// What the file should hold.
     text: Option<String>,
+    shares: BTreeMap<String, Share>,
+    reported: Reported,
+}
+
+#[derive(Default)]
+struct Reported {
     warnings: BTreeSet<(String, String)>,
     shares: BTreeMap<String, Share>,
 }
@@ -113,25 +127,25 @@ impl State {
     async fn run(&mut self) {
         let outages = self.monitor.outages.clone();
         macro_rules! latest {
-            ($read:ident, $activity:literal) => {{
+            ($read:path, $activity:literal) => {{
                 let consul = self.consul.clone();
                 Latest::follow(outages.activity(Backend::Consul, $activity), move |index| {
                     let consul = consul.clone();
-                    async move { consul.$read(index).await }
+                    async move { $read(&consul, index).await }
                 })
             }};
         }
-        let mut survey = latest!(survey, "watch Consul's catalog");
-        let mut names = latest!(names, "watch the tags in Consul's catalog");
-        let mut splits = latest!(splits, "watch the shares in Consul");
+        let mut survey = latest!(Consul::survey, "watch Consul's catalog");
+        let mut names = latest!(read_names, "watch the tags in Consul's catalog");
+        let mut splits = latest!(Consul::splits, "watch the shares in Consul");
         let mut activity = outages.activity(Backend::Consul, "update the file");
         let mut news = true;
         loop {
-            let result = match (survey.get(), names.get(), splits.get()) {
-                (Some(survey), Some(names), Some(splits)) if news => {
-                    self.update(survey, names, &splits).await
-                }
-                _ => self.write(),
+            let latest = survey.get().zip(names.get()).zip(splits.get());
+            let is_informed = latest.is_some();
+            let result = match latest.filter(|_| news) {
+                Some(((survey, names), splits)) => self.update(survey, names, &splits).await,
+                None => self.write(),
             };
             if let Err(error) = result {
                 activity.down(&format_args!("{error:#}"));
@@ -144,11 +158,16 @@ impl State {
                 outages.stamp(&[Backend::Consul]);
                 self.written.send_replace(true);
             }
+            let recheck = Instant::now() + RECHECK;
+            let wake = self
+                .deadline
+                .filter(|_| is_informed)
+                .map_or(recheck, |at| at.min(recheck));
             news = tokio::select! {
                 _ = survey.changed() => true,
                 _ = names.changed() => true,
                 _ = splits.changed() => true,
-                () = tokio::time::sleep(RECHECK) => self.deadline.is_some_and(|at| at <= Instant::now()),
+                () = tokio::time::sleep_until(wake.into()) => wake < recheck,
             };
         }
     }
@@ -156,80 +175,87 @@ impl State {
     async fn update(
         &mut self,
         survey: Arc<Survey>,
-        names: Arc<CatalogTags>,
+        names: Arc<Names>,
         splits: &BTreeMap<String, StoredSplit>,
     ) -> anyhow::Result<()> {
-        let previous = self.provider.of_file(self.out.read()?);
         anyhow::ensure!(
-            survey.has_agents || !survey.names.is_empty() || previous.is_empty(),
+            survey.has_agents || !survey.names.is_empty() || self.out.read()?.is_empty(),
             BLIND
         );
         self.mirror
             .refresh(&self.consul, survey, names.clone())
             .await?;
 
-        if self.text.is_none() && !previous.is_empty() && self.awaits_promotion() {
+        let now = Instant::now();
+        let Some(inherited) = self.inherit(now)? else {
             return Ok(());
-        }
-
+        };
         let inputs = Inputs {
             catalog: &self.mirror.catalog,
             names: &names,
             splits,
-            previous: &previous,
+            inherited: &inherited,
+            shares: &self.shares,
             memories: &self.memories,
-            now: Instant::now(),
+            now,
         };
         let rendered = traefik::render(inputs, &self.dialect);
         (self.memories, self.deadline) = (rendered.memories, rendered.deadline);
         self.text = Some(self.provider.to_file(rendered.document).to_string());
+        self.shares = rendered.shares;
         self.write()?;
-        for (service, cause) in rendered.warnings.difference(&self.warnings) {
-            warn!(service, cause, "bad service");
-        }
-        for (service, share) in rendered
-            .shares
-            .iter()
-            .filter(|&(name, share)| self.shares.get(name) != Some(share))
-        {
-            info!(service, percent = %share, "the canaries' share changed");
-        }
-        let bad: BTreeSet<_> = rendered
-            .warnings
-            .iter()
-            .map(|(service, _)| service)
-            .collect();
-        gauge!("perch_bad_services").set(bad.len() as f64);
-        monitor::set_shares(&mut self.shares.keys().cloned().collect(), &rendered.shares);
-        let warnings: Vec<_> = rendered
-            .warnings
-            .iter()
-            .map(|(service, cause)| format!("service {service:?}: {cause}"))
-            .collect();
-        self.monitor.publish(json!({
-            "file": self.out.path().display().to_string(),
-            "bad_services": warnings,
-            "shares": rendered.shares,
-        }));
-        (self.warnings, self.shares) = (rendered.warnings, rendered.shares);
+        self.report(rendered.warnings);
         Ok(())
     }
 
-    /// Whether the first file must wait, because the one that is there has routes that the catalog
-    /// lacks for the moment.
-    fn awaits_promotion(&mut self) -> bool {
-        let pools = Pool::all(&self.mirror.catalog);
-        let Some(pool) = pools.iter().find(|pool| pool.lacks_sources()) else {
-            return false;
+    /// Tells of a file that has been written.
+    fn report(&mut self, warnings: BTreeSet<(String, String)>) {
+        for (service, cause) in warnings.difference(&self.reported.warnings) {
+            warn!(service, cause, "bad service");
+        }
+        for (service, share) in &self.shares {
+            if self.reported.shares.get(service) != Some(share) {
+                info!(service, percent = %share, "the canaries' share changed");
+            }
+        }
+        let bad = BTreeSet::from_iter(warnings.iter().map(|(service, _)| service));
+        gauge!("perch_bad_services").set(bad.len() as f64);
+        monitor::set_shares(
+            &mut self.reported.shares.keys().cloned().collect(),
+            &self.shares,
+        );
+        let lines = warnings
+            .iter()
+            .map(|(service, cause)| format!("service {service:?}: {cause}"));
+        self.monitor.publish(json!({
+            "file": self.out.path().display().to_string(),
+            "bad_services": Vec::from_iter(lines),
+            "shares": self.shares,
+        }));
+        self.reported = Reported {
+            warnings,
+            shares: self.shares.clone(),
         };
-        let limit = self.deadline.get_or_insert_with(|| {
-            info!(
-                service = pool.name,
-                "keeping the file until a promotion ends"
-            );
-            Instant::now() + PATIENCE
-        });
-        Instant::now() < *limit
+    }
+
+    /// What was in the file at the start. `None` while that must stay.
+    fn inherit(&mut self, now: Instant) -> anyhow::Result<Option<Document>> {
+        if self.text.is_some() {
+            return Ok(Some(Document::empty()));
+        }
+        let is_new = self.inheritance.is_none();
+        let inheritance = match self.inheritance.take() {
+            Some(inheritance) => inheritance,
+            None => Inheritance::new(self.provider.of_file(self.out.read()?), now),
+        };
+        let Some(service) = inheritance.kept_for(&self.mirror.catalog, now) else {
+            return Ok(Some(inheritance.document));
+        };
+        if is_new {
+            info!(service, "keeping the file until a promotion ends");
+        }
+        (self.deadline, self.inheritance) = (Some(inheritance.deadline), Some(inheritance));
+        Ok(None)
     }
 
     fn write(&self) -> anyhow::Result<()> {

@@ -32,22 +32,17 @@ impl Out {
     }
 
     pub(super) fn read(&self) -> anyhow::Result<Document> {
-        Document::parse(&String::from_utf8_lossy(&self.bytes()?)).with_context(|| {
-            format!(
-                "{} was not written by perch, which would replace all of it; move it away, or \
-                 give --out a file of its own",
-                self.0.display()
-            )
-        })
+        Document::parse(&String::from_utf8_lossy(&self.bytes()?)).with_context(|| self.foreign())
     }
 
     /// Puts `text` in place in one step. Returns false if it is there already, and fails if
     /// somebody else's file is.
     pub(super) fn replace(&self, text: &str) -> anyhow::Result<bool> {
-        if self.bytes()? == text.as_bytes() {
+        let old = self.bytes()?;
+        if old == text.as_bytes() {
             return Ok(false);
         }
-        self.read()?;
+        Document::body(&String::from_utf8_lossy(&old)).with_context(|| self.foreign())?;
         let write = || {
             // Any event in the watched directory uses up Traefik's throttle, and would delay the
             // rename by 2 s. It does not watch subdirectories, and reads no file ending in .tmp.
@@ -65,6 +60,14 @@ impl Out {
         };
         write().with_context(|| format!("cannot write {}", self.0.display()))?;
         Ok(true)
+    }
+
+    fn foreign(&self) -> String {
+        format!(
+            "{} was not written by perch, which would replace all of it; move it away, or give \
+             --out a file of its own",
+            self.0.display()
+        )
     }
 
     fn bytes(&self) -> anyhow::Result<Vec<u8>> {

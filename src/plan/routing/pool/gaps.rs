@@ -9,7 +9,7 @@ use crate::model::{CheckState, Health, Instance, Owner, Role};
 impl Pool<'_> {
     /// Puts into `fresh` the entries that `catalog` has, that have left since, and whose routes
     /// must stand. A name that is not in `fresh` is unchanged.
-    pub(crate) fn bridge(catalog: &Catalog, fresh: &mut Catalog) {
+    pub(crate) fn fill_gaps(catalog: &Catalog, fresh: &mut Catalog) {
         // In this order, so that an instance that is kept keeps its source too.
         for kept in [last_promoted, held_sources] {
             for entry in kept(catalog, fresh) {
@@ -18,7 +18,7 @@ impl Pool<'_> {
         }
     }
 
-    /// Whether it is in a gap that only an earlier catalog could [bridge](Self::bridge).
+    /// Whether it is in a gap that only an earlier catalog could [fill](Self::fill_gaps).
     pub(crate) fn lacks_sources(&self) -> bool {
         let has_source = |canary: &&Instance| {
             let Some(owner) = canary.owner() else {
@@ -68,8 +68,7 @@ fn last_promoted(catalog: &Catalog, fresh: &Catalog) -> Vec<Instance> {
 /// they get requests only while nothing else can.
 fn held_sources(catalog: &Catalog, fresh: &Catalog) -> Vec<Instance> {
     let held = |member: Member| {
-        let has_left = fresh.contains_key(&member.owner.service)
-            && source_in(fresh, member.entry, &member.owner).is_none();
+        let has_left = source_in(fresh, member.entry, &member.owner).is_none();
         let source = member.source.filter(|_| has_left)?;
         let health = source.health().max(member.entry.health());
         Some(with_health(source, health.max(Health::Warning)))
@@ -77,6 +76,11 @@ fn held_sources(catalog: &Catalog, fresh: &Catalog) -> Vec<Instance> {
     catalog
         .iter()
         .flat_map(|(name, entries)| fresh.get(name).unwrap_or(entries))
+        .filter(|entry| {
+            entry
+                .source_name()
+                .is_some_and(|name| fresh.contains_key(name))
+        })
         .filter_map(|entry| Member::of(entry, catalog))
         .filter_map(held)
         .collect()

@@ -41,7 +41,9 @@ impl<'a> Pool<'a> {
     pub(crate) fn all(catalog: &'a Catalog) -> Vec<Self> {
         let mut canaries = BTreeMap::<String, Vec<(&Instance, Owner, Candidacy)>>::new();
         for instance in catalog.values().flatten() {
-            if let (Some(owner), Some(candidacy)) = (instance.owner(), instance.candidacy()) {
+            if let Some(candidacy) = instance.candidacy()
+                && let Some(owner) = instance.owner()
+            {
                 let of_pool = canaries.entry(candidacy.stable_name.clone()).or_default();
                 of_pool.push((instance, owner, candidacy));
             }
@@ -71,11 +73,8 @@ impl<'a> Pool<'a> {
     pub(crate) fn source_names<'i>(
         entries: impl IntoIterator<Item = &'i Instance>,
     ) -> BTreeSet<String> {
-        let source = |entry: &Instance| {
-            let owner = entry.owner().filter(|owner| owner.role == Role::Stable)?;
-            (owner.service != entry.name).then_some(owner.service)
-        };
-        entries.into_iter().filter_map(source).collect()
+        let names = entries.into_iter().filter_map(Instance::source_name);
+        names.map(str::to_owned).collect()
     }
 
     /// The entries whose tags are production's routes: perch's, and Nomad's own if it has one.

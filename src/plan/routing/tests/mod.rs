@@ -7,10 +7,11 @@ use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
-use super::traefik::{Dialect, Document, Inputs, Memories, Traefik, render};
+use super::traefik::{Dialect, Document, Inheritance, Inputs, Memories, Traefik, render};
 use super::*;
 use crate::model::{
     Candidacy, CheckState, Health, Instance, Instances, JobRef, Keeper, Owner, Role, Share,
+    StoredSplit,
 };
 
 const RULE: &str = "traefik.http.routers.web.rule=Host(`a`)";
@@ -23,6 +24,8 @@ fn list(tags: &[&str]) -> Vec<String> {
 /// The service `web` with the Consul provider, and a `perch traefik` that has announced itself.
 struct Scene {
     catalog: Catalog,
+    splits: BTreeMap<String, StoredSplit>,
+    shares: BTreeMap<String, Share>,
     memories: Memories,
     now: Instant,
 }
@@ -35,6 +38,8 @@ impl Scene {
         };
         Self {
             catalog: Catalog::from([(Keeper::NAME.into(), vec![keeper])]),
+            splits: BTreeMap::new(),
+            shares: BTreeMap::new(),
             memories: Memories::new(),
             now: Instant::now(),
         }
@@ -132,9 +137,10 @@ impl Scene {
         });
         let inputs = Inputs {
             catalog: &self.catalog,
-            names: &names.collect(),
-            splits: &BTreeMap::new(),
-            previous: &Document::empty(),
+            names: &Names::new(names.collect()),
+            splits: &self.splits,
+            inherited: &Document::empty(),
+            shares: &self.shares,
             memories: &self.memories,
             now: self.now,
         };
@@ -144,7 +150,7 @@ impl Scene {
             keeper: "keeper".into(),
         };
         let rendered = render(inputs, &dialect);
-        self.memories = rendered.memories;
+        (self.memories, self.shares) = (rendered.memories, rendered.shares);
         let text = rendered.document.to_string();
         serde_json::from_str::<Value>(text.split_once('\n').unwrap().1).unwrap()["http"].take()
     }
@@ -313,7 +319,7 @@ fn a_source_that_nomad_has_removed_keeps_its_routes_while_perch_holds_the_instan
     scene.canary(&[], &[RULE]);
     let canarys = scene.catalog["web"][1..].to_vec();
     let mut fresh = Catalog::from([("web".into(), canarys.clone())]);
-    Pool::bridge(&scene.catalog, &mut fresh);
+    Pool::fill_gaps(&scene.catalog, &mut fresh);
     scene.catalog.extend(fresh);
     assert!(scene.routers_after(0).contains(&"standby_web 8".into()));
 
@@ -322,7 +328,7 @@ fn a_source_that_nomad_has_removed_keeps_its_routes_while_perch_holds_the_instan
         ("web-stable".into(), vec![]),
         ("web-canary".into(), vec![]),
     ]);
-    Pool::bridge(&scene.catalog, &mut fresh);
+    Pool::fill_gaps(&scene.catalog, &mut fresh);
     assert_eq!(fresh["web"], canarys);
 }
 
@@ -333,7 +339,7 @@ fn an_emptied_stable_name_leads_to_its_canaries_until_they_come_to_any_stable_na
     scene.canary(&[], &[RULE]);
     let empty = |scene: &mut Scene| {
         let mut fresh = Catalog::from(["web", "web-stable"].map(|name| (name.into(), vec![])));
-        Pool::bridge(&scene.catalog, &mut fresh);
+        Pool::fill_gaps(&scene.catalog, &mut fresh);
         scene.catalog.extend(fresh);
         scene.after(0).to_string()
     };
@@ -363,6 +369,36 @@ fn only_a_pool_whose_canaries_have_sources_can_lack_its_own() {
     assert!(lacks(&scene));
     scene.catalog.remove("web");
     assert!(!lacks(&scene));
+}
+
+#[test]
+fn a_file_found_in_the_midst_of_a_promotion_is_kept_for_ten_seconds_unless_it_is_empty() {
+    let mut scene = Scene::new();
+    scene.place(1, 0, Role::Stable, &[RULE]);
+    scene.canary(&[], &[RULE]);
+    let text = format!("{}", Document::empty()).replace("{}", r#"{"http":{}}"#);
+    let found = Inheritance::new(Document::parse(&text).unwrap(), scene.now);
+    assert_eq!(found.kept_for(&scene.catalog, scene.now), None);
+
+    scene.catalog.get_mut("web").unwrap().remove(0);
+    let after = |seconds| found.kept_for(&scene.catalog, scene.now + Duration::from_secs(seconds));
+    assert_eq!([after(9), after(10)], [Some("web-stable"), None]);
+    let empty = Inheritance::new(Document::empty(), scene.now);
+    assert_eq!(empty.kept_for(&scene.catalog, scene.now), None);
+}
+
+#[test]
+fn an_overlay_keeps_its_share_while_the_split_is_unreadable() {
+    let mut scene = Scene::new();
+    scene.place(1, 0, Role::Stable, &[RULE]);
+    scene.canary(&[], &[RULE]);
+    let before = scene.after(0);
+    assert!(before["routers"]["web-stable_share_web"].is_object());
+    let unreadable = StoredSplit::parse("key", b"?");
+    scene
+        .splits
+        .insert("perch/v1/share/default/shop".into(), unreadable);
+    assert_eq!(scene.after(1), before);
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! The file's text: JSON, which is also YAML, below a comment.
 
-use std::fmt::{self, Write};
+use std::fmt;
 
 use serde_json::{Value, json};
 
@@ -19,12 +19,15 @@ impl Document {
 
     /// `None` if the text is somebody else's.
     pub(crate) fn parse(text: &str) -> Option<Self> {
-        let text = text.trim_start_matches('\u{feff}').trim_start();
-        if text.is_empty() {
-            return Some(Self::empty());
+        Some(serde_json::from_str(Self::body(text)?).map_or_else(|_| Self::empty(), Self))
+    }
+
+    /// What follows the heading. `None` if the text is somebody else's.
+    pub(crate) fn body(text: &str) -> Option<&str> {
+        match text.trim_start_matches('\u{feff}').trim_start() {
+            "" => Some(""),
+            text => text.strip_prefix(HEADING.trim_end()),
         }
-        let body = text.strip_prefix(HEADING.trim_end())?;
-        Some(serde_json::from_str(body).map_or_else(|_| Self::empty(), Self))
     }
 
     pub(crate) fn is_empty(&self) -> bool {
@@ -49,12 +52,14 @@ impl fmt::Display for Document {
     /// forbids some characters that JSON allows. Both can occur only inside strings.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(HEADING)?;
-        for c in format!("{:#}\n", self.0).replace("{{", "{\\u007b").chars() {
-            match c {
-                '\u{7f}'..='\u{ffff}' => write!(f, "\\u{:04x}", u32::from(c))?,
-                _ => f.write_char(c)?,
-            }
+        let json = serde_json::to_string_pretty(&self.0).map_err(|_| fmt::Error)?;
+        let json = json.replace("{{", "{\\u007b");
+        let is_forbidden = |c| matches!(c, '\u{7f}'..='\u{ffff}');
+        let mut written = 0;
+        for (at, c) in json.char_indices().filter(|&(_, c)| is_forbidden(c)) {
+            write!(f, "{}\\u{:04x}", &json[written..at], u32::from(c))?;
+            written = at + c.len_utf8();
         }
-        Ok(())
+        writeln!(f, "{}", &json[written..])
     }
 }

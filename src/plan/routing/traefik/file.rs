@@ -1,6 +1,5 @@
 //! From the catalog to the whole of Traefik's file.
 
-use std::cell::LazyCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 
@@ -12,7 +11,7 @@ use super::shadow::Neighbours;
 use super::{Document, Traefik, TraefikService, Version, in_file, weighted};
 use crate::model::{Keeper, Share, StoredSplit};
 use crate::plan::routing::pool::Canaries;
-use crate::plan::routing::{Catalog, CatalogTags, Pool};
+use crate::plan::routing::{Catalog, Names, Pool};
 
 /// What the Traefik that reads the file expects.
 pub(crate) struct Dialect {
@@ -29,12 +28,13 @@ pub(crate) type Memories = BTreeMap<String, Memory>;
 pub(crate) struct Inputs<'a> {
     /// perch's names, and those of their sources.
     pub(crate) catalog: &'a Catalog,
-    pub(crate) names: &'a CatalogTags,
+    pub(crate) names: &'a Names,
     /// By key.
     pub(crate) splits: &'a BTreeMap<String, StoredSplit>,
-    /// Where a split is unreadable, the share stays as this has it.
-    pub(crate) previous: &'a Document,
-    /// From the last rendering.
+    /// What an earlier process left, which the first rendering goes on from.
+    pub(crate) inherited: &'a Document,
+    /// From the last rendering. Where a split is unreadable, its share stays.
+    pub(crate) shares: &'a BTreeMap<String, Share>,
     pub(crate) memories: &'a Memories,
     pub(crate) now: Instant,
 }
@@ -64,13 +64,12 @@ pub(crate) fn render(inputs: Inputs, dialect: &Dialect) -> Rendered {
             pool.heed(inputs.split(canaries));
         }
     }
-    let neighbours = LazyCell::new(|| Neighbours::new(inputs.names, &dialect.traefik));
     let fronts = pools.iter().flat_map(Pool::fronts);
     let taken: BTreeSet<_> = fronts
         .map(|front| front.name.to_ascii_lowercase())
         .collect();
     let anchor = dialect.traefik.keeper_tags(&dialect.keeper).pop();
-    let announced = inputs.names.get(Keeper::NAME).zip(anchor);
+    let announced = inputs.names.tags().get(Keeper::NAME).zip(anchor);
     let announced = announced.is_some_and(|(tags, anchor)| tags.contains(&anchor));
 
     let mut file = json!({});
@@ -85,7 +84,7 @@ pub(crate) fn render(inputs: Inputs, dialect: &Dialect) -> Rendered {
         let editions = Edition::all(pool, &dialect.traefik);
         let mut memory = inputs.memories.get(pool.name).cloned().unwrap_or_else(|| {
             match inputs
-                .previous
+                .inherited
                 .has_router_like(&Naming(pool.name).name("fallback", ""))
             {
                 true => Memory::resumed(inputs.now),
@@ -113,8 +112,8 @@ pub(crate) fn render(inputs: Inputs, dialect: &Dialect) -> Rendered {
                 service,
                 dialect,
             };
-            let overlay = offer.filter(|_| need != Need::Cover).map(|_| &*neighbours);
-            reached |= part.add(offer, overlay, &taken);
+            let names = (need != Need::Cover).then_some(inputs.names);
+            reached |= part.add(offer, names, &taken);
         }
         if need != Need::None {
             let mut cover = Cover {
@@ -125,7 +124,7 @@ pub(crate) fn render(inputs: Inputs, dialect: &Dialect) -> Rendered {
                 file: &mut file,
                 warnings: Vec::new(),
             };
-            cover.render(need, announced.then_some(&dialect.keeper), &neighbours);
+            cover.render(need, announced.then_some(&dialect.keeper), inputs.names);
             if need == Need::Cover {
                 cover.extend_to_other_providers(&services);
             }
@@ -173,11 +172,12 @@ impl<'a> Offer<'a> {
             let before = services.iter().flat_map(|service| {
                 [&service.weighted[0], &Naming(pool.name).split(service)].map(|name| {
                     inputs
-                        .previous
+                        .inherited
                         .share(&service.protocol, name, &service.name)
                 })
             });
-            before.max().unwrap_or_default()
+            let last = inputs.shares.get(pool.name).copied();
+            last.or(before.max()).unwrap_or_default()
         });
         let share = pool.in_effect(share);
         let is_open = canaries.passing().next().is_some()
@@ -197,12 +197,12 @@ struct Part<'a> {
 }
 
 impl Part<'_> {
-    /// Adds the weighted service and, given `neighbours`, overlays. Returns whether either leads to
-    /// the canaries.
+    /// Adds the weighted service and, given the catalog's `names`, overlays. Returns whether either
+    /// leads to the canaries.
     fn add(
         &mut self,
         offer: Option<Offer>,
-        neighbours: Option<&Neighbours>,
+        names: Option<&Names>,
         taken: &BTreeSet<String>,
     ) -> bool {
         let service = self.service;
@@ -213,8 +213,8 @@ impl Part<'_> {
             .extend(unreachable.map(|why| format!("the canaries get no request, because {why}")));
 
         let child = offer.and_then(|offer| self.add_child(offer.canaries, taken));
-        let overlaid = offer.zip(neighbours).is_some_and(|(offer, neighbours)| {
-            self.add_routers(offer.canaries, child.as_deref(), offer.share, neighbours)
+        let overlaid = offer.zip(names).is_some_and(|(offer, names)| {
+            self.add_routers(offer.canaries, child.as_deref(), offer.share, names)
         });
         let side = child
             .as_deref()
@@ -276,13 +276,13 @@ impl Part<'_> {
         }
     }
 
-    /// Adds previews and overlays. Returns whether there is an overlay.
+    /// Adds previews and overlays. Returns whether an overlay is in effect.
     fn add_routers(
         &mut self,
         canaries: &Canaries,
         child: Option<&str>,
         share: Share,
-        neighbours: &Neighbours,
+        catalog_names: &Names,
     ) -> bool {
         let service = self.service;
         let (traefik, version) = (&self.dialect.traefik, self.dialect.version);
@@ -295,11 +295,17 @@ impl Part<'_> {
         let mut overlaid = false;
         for router in &service.routers {
             let twin = twin.as_ref().filter(|_| !router.via_file);
-            let overlay = twin.filter(|twin| twin.is_open && share != Share::NONE);
+            // Also while the twin is shut, when Traefik disables it. To add it once the agents have
+            // opened the twin would take a second write, which Traefik holds up for 2 s.
+            let overlay = twin.filter(|_| share != Share::NONE);
             let header = header.filter(|_| twin.is_some() || child.is_some());
-            let mut shadow = match overlay::shadow(router, neighbours, version) {
+            if overlay.is_none() && header.is_none() {
+                continue;
+            }
+            let neighbours = Neighbours::among(catalog_names, traefik);
+            let mut shadow = match overlay::shadow(router, &neighbours, version) {
                 Ok(shadow) => shadow,
-                Err(why) if overlay.is_some() || header.is_some() => {
+                Err(why) => {
                     let router = &router.object.name;
                     self.warnings.push(format!(
                         "the router {router:?} sends the canaries no share and no preview, \
@@ -307,7 +313,6 @@ impl Part<'_> {
                     ));
                     continue;
                 }
-                Err(_) => continue,
             };
             if let Some(header) = header {
                 let target = twin.map(|twin| twin.preview(service, &names, self.section));
@@ -319,7 +324,7 @@ impl Part<'_> {
             if let Some(twin) = overlay {
                 let target = twin.split(service, &names, share, version, self.section);
                 self.section["routers"][names.overlay(router)] = shadow.leading_to(&target);
-                overlaid = true;
+                overlaid |= twin.is_open;
             }
         }
         overlaid

@@ -52,7 +52,7 @@ impl Neighbours {
             .clone()
     }
 
-    pub(super) fn new(names: &CatalogTags, traefik: &Traefik) -> Self {
+    fn new(names: &CatalogTags, traefik: &Traefik) -> Self {
         let labels = names
             .values()
             .flat_map(|tags| Labels::explicit(tags, &traefik.prefix).0);

@@ -79,9 +79,10 @@ fn render_over(
     };
     let inputs = Inputs {
         catalog,
-        names: &BTreeMap::new(),
+        names: &Default::default(),
         splits,
-        previous,
+        inherited: previous,
+        shares: &BTreeMap::new(),
         memories: &Memories::new(),
         now: std::time::Instant::now(),
     };

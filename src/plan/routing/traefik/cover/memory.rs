@@ -1,6 +1,5 @@
 //! When a pool needs a cover. That depends on what its tags were a moment ago, too.
 
-use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use super::Edition;
@@ -13,7 +12,8 @@ const SETTLING: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Default)]
 pub(crate) struct Memory {
-    editions: BTreeSet<String>,
+    /// Their digests, in order.
+    editions: Vec<String>,
     /// Until when Traefik may still see tags that have changed.
     changing_until: Option<Instant>,
     /// Until when it may still see the midst of a promotion.
@@ -61,7 +61,8 @@ impl Memory {
         shared: bool,
         now: Instant,
     ) -> Need {
-        let digests = BTreeSet::from_iter(editions.iter().map(Edition::digest));
+        let mut digests = Vec::from_iter(editions.iter().map(Edition::digest));
+        digests.sort();
         if !digests.is_empty() {
             if !self.editions.is_empty() && self.editions != digests {
                 self.changing_until = Some(now + LINGER);

@@ -18,7 +18,7 @@ use super::shadow::{Neighbours, Shadow};
 use super::twin::Anchors;
 use super::{Dialect, TraefikService, in_catalog, in_file};
 use crate::model::Share;
-use crate::plan::routing::Pool;
+use crate::plan::routing::{Names, Pool};
 pub(super) use editions::Edition;
 pub(crate) use memory::Memory;
 pub(super) use memory::{Need, is_needed};
@@ -43,7 +43,7 @@ struct Copied {
 
 impl<'a> Cover<'a> {
     /// `keeper` is the anchor that lasts as long as this process does, if the catalog has it.
-    pub(super) fn render(&mut self, need: Need, keeper: Option<&str>, neighbours: &Neighbours) {
+    pub(super) fn render(&mut self, need: Need, keeper: Option<&str>, catalog_names: &Names) {
         let live = self.live();
         if need != Need::Cover {
             self.share = Share::NONE;
@@ -72,7 +72,8 @@ impl<'a> Cover<'a> {
         if let (Need::Cover, Some(keeper)) = (need, keeper) {
             let mut ages = vec![newest];
             ages.extend((1..live.len()).map(|age| self.copy_routers(live[age], age)));
-            self.add_above(ages, keeper, neighbours);
+            let neighbours = Neighbours::among(catalog_names, &self.dialect.traefik);
+            self.add_above(ages, keeper, &neighbours);
         }
         // Nothing is amiss yet, and `check` tells of what could not be covered.
         if need == Need::Standby {

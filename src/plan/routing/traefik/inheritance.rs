@@ -1,0 +1,32 @@
+//! The file that a starting `perch traefik` finds, and when it may replace it.
+
+use std::time::{Duration, Instant};
+
+use super::Document;
+use crate::plan::routing::{Catalog, Pool};
+
+const PATIENCE: Duration = Duration::from_secs(10);
+
+pub(crate) struct Inheritance {
+    pub(crate) document: Document,
+    /// From then on it is replaced, whatever the catalog shows.
+    pub(crate) deadline: Instant,
+}
+
+impl Inheritance {
+    pub(crate) fn new(document: Document, now: Instant) -> Self {
+        Self {
+            document,
+            deadline: now + PATIENCE,
+        }
+    }
+
+    /// A name in the midst of a promotion, whose routes only the file may have for the moment.
+    pub(crate) fn kept_for<'a>(&self, catalog: &'a Catalog, now: Instant) -> Option<&'a str> {
+        if self.document.is_empty() || now >= self.deadline {
+            return None;
+        }
+        let mut pools = Pool::all(catalog).into_iter();
+        pools.find(Pool::lacks_sources).map(|pool| pool.name)
+    }
+}

@@ -209,6 +209,14 @@ mod tests {
     }
 
     #[test]
+    fn a_release_that_was_being_backed_out_has_failed_though_nomad_has_collected_it() {
+        let mut release = Scene::new(&["perch"]).dossier.releases.remove(0);
+        release.phase = Phase::BackingOut;
+        let later = release.started + Duration::from_secs(90);
+        assert_eq!(settled(&release, None, later).result, Some(Ending::Failed));
+    }
+
+    #[test]
     fn a_command_gets_a_moment_to_record_its_own_result() {
         let mut scene = Scene::new(&["perch"]);
         scene.dossier.releases[0].runner = Some("perch abort".into());

@@ -46,6 +46,14 @@ pub(crate) fn settled(
         Some((DeploymentStatus::Successful, _)) => (Ending::Complete, None),
         Some((DeploymentStatus::Superseded, _)) => (Ending::Superseded, nomads),
         Some(_) => (Ending::Failed, nomads),
+        // Nomad can collect a failed deployment within seconds.
+        None if release.phase == Phase::BackingOut => {
+            let unseen = || "it was being backed out, and no runner saw that end".into();
+            (
+                Ending::Failed,
+                Some(release.reason.clone().unwrap_or_else(unseen)),
+            )
+        }
         None => {
             let reason = "Nomad no longer has the deployment, and no runner saw it end";
             (Ending::Superseded, Some(reason.into()))

@@ -6,7 +6,7 @@
 use super::pass::Pass;
 use super::registration::Subject;
 use super::{Answer, Entry, Fact, Question};
-use crate::model::{Allocation, GroupProgress, Instance, Provider, ServiceName};
+use crate::model::{Allocation, GroupProgress, Instance, Provider, ServiceName, Share};
 
 impl Pass<'_> {
     /// See `Candidacy::swaps`. It is in the entry from the start, whatever the share, so that no
@@ -30,10 +30,13 @@ impl Pass<'_> {
         let Some(candidacy) = instance.candidacy().filter(|own| own.swaps.is_some()) else {
             return Fact::Known(false);
         };
-        let split = self.ask(Question::Split(owner.job.clone()));
-        let (Fact::Known(Answer::Split(split)), Fact::Known(canaries)) =
-            (split, self.peers(&instance.name))
-        else {
+        let Fact::Known(Answer::Split(split)) = self.ask(Question::Split(owner.job.clone())) else {
+            return Fact::Unknown;
+        };
+        if split.share_of(&candidacy) != Ok(Share::ALL) {
+            return Fact::Known(false);
+        }
+        let Fact::Known(canaries) = self.peers(&instance.name) else {
             return Fact::Unknown;
         };
         let mut others = canaries.iter().filter_map(Instance::owner);

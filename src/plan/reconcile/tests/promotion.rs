@@ -2,7 +2,7 @@
 
 use super::world::*;
 use crate::model::{Health, ServiceSpec};
-use crate::plan::reconcile::{Fact, Reason, plan};
+use crate::plan::reconcile::{Fact, Plan, Reason, finish_promotions, plan};
 
 fn tagged(tags: &[&str], canary_tags: &[&str]) -> ServiceSpec {
     ServiceSpec {
@@ -27,6 +27,28 @@ fn the_stable_entry_comes_first_and_the_canary_entry_stays_for_the_grace_period(
     world.now += 10 * SECOND;
     assert_eq!(b.settle(&mut world).deadline, None);
     assert_eq!(world.entries(), ["web/new", "web/old"]);
+}
+
+#[test]
+fn while_nomad_is_away_a_promotion_that_was_heard_of_is_finished_and_nothing_else_is_done() {
+    let (mut world, _, mut b) = canary_release(&service("web"));
+    world.place("other", "b", 1, false, service("blog"));
+    world.promote(&["new"]);
+    b.view.list(Fact::Known(world.listing("b")));
+    b.view.local = Fact::Known(world.local("b"));
+    let reasons = |plan: Plan| Vec::from_iter(plan.actions.iter().map(|action| action.reason));
+    for _ in 0..3 {
+        for question in plan(&b.config, &b.view, world.now).unwrap().questions {
+            b.view.learn(question.clone(), world.answer(&question));
+        }
+    }
+    let whole = plan(&b.config, &b.view, world.now).unwrap();
+    assert_eq!(reasons(whole), [Reason::Promoted, Reason::New]);
+
+    b.view.list(Fact::Unknown);
+    assert!(plan(&b.config, &b.view, world.now).is_none());
+    let rest = finish_promotions(&b.config, &b.view, world.now).unwrap();
+    assert_eq!(reasons(rest), [Reason::Promoted]);
 }
 
 #[test]

@@ -12,8 +12,8 @@ use serde_json::json;
 
 use crate::stats::{Times, row, spin};
 
-/// Traefik's own reload takes anything from 30 to 250 ms, so a few would say nothing.
-const ROUNDS: usize = 30;
+/// In each direction. The two take different paths, and one median would hide the slower.
+const ROUNDS: usize = 15;
 /// Each change must find Traefik's throttle of 2 s open.
 const REST: Duration = Duration::from_millis(2200);
 
@@ -78,9 +78,10 @@ fn measure(cluster: &Cluster, router: &str, job: Job, urls: [&str; 2], by_hand: 
     route.await_only("v1");
     hand.await_only("v1");
 
-    let [mut perch, mut reload] = [Times::default(), Times::default()];
+    let mut times: [[Times; 2]; 2] = Default::default();
     let changes = [("100", "v2", new), ("0", "v1", old)];
-    for (share, version, port) in changes.repeat(ROUNDS / 2) {
+    for round in 0..2 * ROUNDS {
+        let ((share, version, port), [perch, reload]) = (changes[round % 2], &mut times[round % 2]);
         let answers = |route: &Route| route.request().as_deref() == Ok(version);
         let mut split = cluster.perch("server");
         split.args(["split", name, share]);
@@ -95,11 +96,10 @@ fn measure(cluster: &Cluster, router: &str, job: Job, urls: [&str; 2], by_hand: 
         reload.0.push(spin(start, || answers(&hand)));
     }
     cluster.nomad.stop(name);
-    row(
-        &format!("`perch split` to the first request: {router}"),
-        perch,
-        reload,
-    );
+    for ((share, ..), [perch, reload]) in changes.iter().zip(times) {
+        let measure = format!("`perch split` to the first request: {router}, to {share}%");
+        row(&measure, perch, reload);
+    }
 }
 
 fn point_file_at(cluster: &Cluster, port: u16) {

@@ -4,6 +4,7 @@ mod gaps;
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
+use std::hash::{DefaultHasher, Hash, Hasher};
 
 use crate::model::{Candidacy, Health, Instance, JobRef, Owner, Role, Share, StoredSplit};
 
@@ -107,6 +108,17 @@ impl<'a> Pool<'a> {
             .fronts()
             .filter_map(|front| self.catalog.get(&front.name));
         entries.flatten().flat_map(|entry| &entry.tags)
+    }
+
+    /// Changes with any entry under its name or under those of its sources.
+    pub(super) fn fingerprint(&self) -> u64 {
+        let sources = self.promoted.iter().filter_map(|member| member.source);
+        let names = BTreeSet::from_iter(sources.map(|source| &*source.name));
+        let mut hasher = DefaultHasher::new();
+        for name in names.into_iter().chain([self.name]) {
+            self.catalog.get(name).hash(&mut hasher);
+        }
+        hasher.finish()
     }
 
     /// Whether any promoted instance can take a request.

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use serde_json::{Value, json};
 
-use super::cover::{Cover, Edition, Memory, Need};
+use super::cover::{Cover, Memory, Need};
 use super::overlay::{self, Naming, Twin};
 use super::shadow::Neighbours;
 use super::{Document, Traefik, TraefikService, Version, in_file, weighted};
@@ -81,7 +81,6 @@ pub(crate) fn render(inputs: Inputs, dialect: &Dialect) -> Rendered {
         let offer = Offer::of(pool, &services, inputs, &mut causes);
         let share = offer.map_or(Share::NONE, |offer| offer.share);
 
-        let editions = Edition::all(pool, &dialect.traefik);
         let mut memory = inputs.memories.get(pool.name).cloned().unwrap_or_else(|| {
             match inputs
                 .inherited
@@ -91,16 +90,8 @@ pub(crate) fn render(inputs: Inputs, dialect: &Dialect) -> Rendered {
                 false => Memory::default(),
             }
         });
-        // Nomad's own entry tells of a canary before perch's does, and Nomad waits for no other.
-        let mut tags = pool.tags_at_fronts();
-        let has_canaries = pool.canaries.is_some() || tags.any(|tag| dialect.traefik.is_mark(tag));
-        let need = memory.need(
-            pool,
-            &editions,
-            has_canaries,
-            share != Share::NONE,
-            inputs.now,
-        );
+        let (need, editions) =
+            memory.need(pool, &dialect.traefik, share != Share::NONE, inputs.now);
         memories.insert(pool.name.to_owned(), memory);
 
         let mut reached = need == Need::Cover;

@@ -44,7 +44,8 @@ pub(super) fn over(
     version: Version,
 ) -> Value {
     let child = |(name, weight): &_| json!({ "name": name, "weight": weight });
-    let mut parent = json!({ "services": Value::from_iter(children.iter().map(child)) });
+    // `json!` would copy what it is given, and this runs for every service at every change.
+    let mut parent = Value::from_iter([("services", Value::from_iter(children.iter().map(child)))]);
     // To choose between several, it needs what they need to choose between their servers.
     if children.len() > 1 {
         let copy = options::service(&service.protocol, &service.options, version);
@@ -57,7 +58,7 @@ pub(super) fn over(
             parent["healthCheck"] = json!({});
         }
     }
-    json!({ "weighted": parent })
+    Value::from_iter([("weighted", parent)])
 }
 
 /// The share of the children of `service` that are canaries, from the file or from Traefik's API.

@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use super::Edition;
 use crate::plan::routing::Pool;
+use crate::plan::routing::traefik::Traefik;
 
 /// Traefik may go by a catalog that is this old: it polls every 15 s unless it watches.
 const LINGER: Duration = Duration::from_secs(20);
@@ -22,6 +23,8 @@ pub(crate) struct Memory {
     uneven_since: Option<Instant>,
     /// Each instance has routes of its own, which no other may serve.
     individual: bool,
+    /// The pool's fingerprint, if nothing but a change of that can give it a need.
+    resting: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -52,8 +55,31 @@ impl Memory {
             .min()
     }
 
-    /// `shared` says whether the canaries should be getting requests.
-    pub(in crate::plan::routing::traefik) fn need(
+    /// With the editions that a cover would copy. `shared` says whether the canaries should be
+    /// getting requests.
+    pub(in crate::plan::routing::traefik) fn need<'a>(
+        &mut self,
+        pool: &Pool<'a>,
+        traefik: &Traefik,
+        shared: bool,
+        now: Instant,
+    ) -> (Need, Vec<Edition<'a>>) {
+        // Nearly all pools are at rest, and their editions would be half the work of a rendering.
+        let fingerprint = pool.canaries.is_none().then(|| pool.fingerprint());
+        if self.resting.is_some() && self.resting == fingerprint {
+            return (Need::None, Vec::new());
+        }
+        // Nomad's own entry tells of a canary before perch's does, and Nomad waits for no other.
+        let mut tags = pool.tags_at_fronts();
+        let has_canaries = pool.canaries.is_some() || tags.any(|tag| traefik.is_mark(tag));
+        let editions = Edition::all(pool, traefik);
+        let need = self.advance(pool, &editions, has_canaries, shared, now);
+        let is_timed = self.deadline().is_some() || self.uneven_since.is_some();
+        self.resting = fingerprint.filter(|_| need == Need::None && !is_timed);
+        (need, editions)
+    }
+
+    fn advance(
         &mut self,
         pool: &Pool,
         editions: &[Edition],

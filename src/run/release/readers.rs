@@ -288,6 +288,7 @@ impl Watches {
             for past in releases.iter_mut().filter(|own| own.is_over()) {
                 (past.steps, past.bake) = Default::default();
             }
+            releases.shrink_to_fit();
         }
         Ok(Charge {
             seats: seats.collect(),

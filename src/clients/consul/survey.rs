@@ -13,9 +13,10 @@ use super::{Consul, FILTERED};
 use crate::clients::http::{Error, Index, PARALLEL};
 use crate::model::{EntryKey, Instance, Keeper, Presence};
 
-#[derive(Default)]
+#[derive(Default, PartialEq)]
 pub(crate) struct Survey {
-    pub(crate) names: BTreeMap<String, BTreeSet<Sighting>>,
+    /// Each list is sorted.
+    pub(crate) names: BTreeMap<String, Vec<Sighting>>,
     /// For the names of Nomad's own entries, something that changes with their health and tags.
     pub(crate) sources: BTreeMap<String, BTreeSet<u64>>,
     /// Whether each entry passes.
@@ -80,12 +81,16 @@ impl Consul {
                     .names
                     .entry(check.service_name.clone())
                     .or_default()
-                    .insert(Sighting {
+                    .push(Sighting {
                         alloc: key.alloc,
                         modify_index: check.modify_index,
                         node_fails,
                     });
             }
+        }
+        for sightings in survey.names.values_mut() {
+            sightings.sort();
+            sightings.shrink_to_fit();
         }
         Ok((survey, index))
     }

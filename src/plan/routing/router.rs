@@ -65,6 +65,12 @@ impl Names {
     }
 }
 
+impl PartialEq for Names {
+    fn eq(&self, other: &Self) -> bool {
+        self.tags == other.tags
+    }
+}
+
 /// What is known of the load balancers beyond a pool's own entries.
 #[derive(Default)]
 pub(crate) struct Witness {

@@ -78,7 +78,7 @@ impl Steward<'_> {
         let mut closing = self.office.closing.subscribe();
         loop {
             let dossier = tokio::select! {
-                dossier = self.look() => dossier,
+                dossier = Box::pin(self.look()) => dossier,
                 _ = closing.wait_for(|&closing| closing) => return,
             };
             let is_open = dossier.releases.iter().any(|own| own.result.is_none());
@@ -252,7 +252,7 @@ impl Steward<'_> {
         let steps = match steps {
             Ok(steps) => steps,
             Err(_) if live.is_rollback() => None,
-            Err(error) => return self.refuse(deployment, format!("{error:#}")).await,
+            Err(error) => return Box::pin(self.refuse(deployment, format!("{error:#}"))).await,
         };
         drop(live);
         let order = Order {
@@ -292,7 +292,7 @@ impl Steward<'_> {
         };
         let keep_dossier = async {
             loop {
-                self.look().await;
+                Box::pin(self.look()).await;
                 self.pause().await;
             }
         };

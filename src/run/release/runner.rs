@@ -1,4 +1,6 @@
 //! The loop around `rollout`: read, plan, report, and then act or wait.
+//!
+//! A controller holds hundreds of these, nearly all of them waiting, so their requests are boxed.
 
 use std::pin::pin;
 use std::time::{Duration, Instant, SystemTime};
@@ -61,13 +63,13 @@ impl Runner<'_> {
         // Beside the loop, so that neither a slow webhook nor the record keeps traffic on a canary.
         let deliver = async {
             while let Some((post, steps)) = posts.recv().await.zip(self.steps.as_ref()) {
-                steps.deliver(&post, self.tell).await;
+                Box::pin(steps.deliver(&post, self.tell)).await;
             }
         };
         let chronicle = async {
             Scribe::keep(self, &leases.seat, entries, LAST_WRITE).await;
             // Only now, so that whoever finds the seat free finds the record whole.
-            let _ = leases.seat.end(&self.traffic.consul).await;
+            let _ = Box::pin(leases.seat.end(&self.traffic.consul)).await;
         };
         let (outcome, (), ()) = tokio::join!(drive, deliver, chronicle);
         (outcome, record)
@@ -96,7 +98,7 @@ impl Runner<'_> {
             }
             if let Some(action) = &plan.action {
                 let attempt = async {
-                    let reply = self.perform(action, leases).await;
+                    let reply = Box::pin(self.perform(action, leases)).await;
                     if matches!(reply, Reply::Overtaken | Reply::Failed(_)) {
                         tokio::time::sleep(RETRY).await;
                     }

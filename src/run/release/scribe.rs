@@ -103,7 +103,7 @@ impl<'a> Scribe<'a> {
             // In order, since two pages may be of the same release.
             let stored = match outage.take() {
                 Some(fault) => Err(fault),
-                None => page.store_in_time(runner, self.seat).await,
+                None => Box::pin(page.store_in_time(runner, self.seat)).await,
             };
             page.due = None;
             if let Err(fault) = stored {

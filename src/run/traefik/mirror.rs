@@ -32,6 +32,11 @@ impl Mirror {
         }
     }
 
+    /// Whether it is time to read every name again.
+    pub(crate) fn is_due(&self) -> bool {
+        Instant::now() >= self.resync
+    }
+
     /// Reads the names that differ from last time.
     pub(crate) async fn refresh(
         &mut self,
@@ -39,7 +44,7 @@ impl Mirror {
         survey: Arc<Survey>,
         names: Arc<Names>,
     ) -> Result<(), Error> {
-        if Instant::now() >= self.resync {
+        if self.is_due() {
             (self.seen, self.resync) = (None, Instant::now() + jittered(RESYNC));
         }
         if let Some((old_survey, old_names)) = &self.seen
@@ -81,13 +86,14 @@ impl Mirror {
     }
 }
 
-/// The latest result of a blocking query, which is `None` while that fails.
+/// The latest result of a blocking query, which is `None` while that fails. One that is the same
+/// as the last wakes nobody.
 pub(crate) struct Latest<T> {
     value: watch::Receiver<Option<Arc<T>>>,
     _task: Task,
 }
 
-impl<T: Send + Sync + 'static> Latest<T> {
+impl<T: PartialEq + Send + Sync + 'static> Latest<T> {
     pub(crate) fn follow<Read>(
         activity: Activity,
         read: impl Fn(Index) -> Read + Send + 'static,
@@ -96,7 +102,12 @@ impl<T: Send + Sync + 'static> Latest<T> {
         Read: Future<Output = Result<(T, Index), Error>> + Send + 'static,
     {
         let (sender, value) = watch::channel(None);
-        let deliver = move |read: Result<T, _>| drop(sender.send_replace(read.ok().map(Arc::new)));
+        let deliver = move |read: Result<T, _>| {
+            let read = read.ok();
+            if sender.borrow().as_deref() != read.as_ref() {
+                sender.send_replace(read.map(Arc::new));
+            }
+        };
         Self {
             value,
             _task: Task::spawn(follow(activity, read, deliver)),

@@ -167,7 +167,7 @@ impl State {
                 _ = survey.changed() => true,
                 _ = names.changed() => true,
                 _ = splits.changed() => true,
-                () = tokio::time::sleep_until(wake.into()) => wake < recheck,
+                () = tokio::time::sleep_until(wake.into()) => wake < recheck || self.mirror.is_due(),
             };
         }
     }

@@ -110,13 +110,27 @@ impl<'a> Pool<'a> {
         entries.flatten().flat_map(|entry| &entry.tags)
     }
 
-    /// Changes with any entry under its name or under those of its sources.
+    /// Changes with its versions, and with what a load balancer sees under its name or its sources'.
     pub(super) fn fingerprint(&self) -> u64 {
         let sources = self.promoted.iter().filter_map(|member| member.source);
         let names = BTreeSet::from_iter(sources.map(|source| &*source.name));
         let mut hasher = DefaultHasher::new();
-        for name in names.into_iter().chain([self.name]) {
-            self.catalog.get(name).hash(&mut hasher);
+        for member in &self.promoted {
+            member.owner.version.hash(&mut hasher);
+        }
+        let listed = names
+            .into_iter()
+            .chain([self.name])
+            .filter_map(|name| self.catalog.get(name));
+        for entry in listed.flatten() {
+            (
+                &entry.id,
+                &entry.address,
+                entry.port,
+                &entry.tags,
+                entry.health(),
+            )
+                .hash(&mut hasher);
         }
         hasher.finish()
     }

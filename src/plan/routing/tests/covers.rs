@@ -110,6 +110,18 @@ fn the_standby_comes_with_nomads_entry_of_a_canary_however_late_perchs_is() {
 }
 
 #[test]
+fn a_pool_that_has_long_been_at_rest_is_covered_when_only_nomads_tags_change() {
+    let mut scene = Scene::new();
+    scene.place(1, 0, Role::Stable, &[RULE]);
+    for _ in 0..3 {
+        assert!(scene.routers_after(600).is_empty());
+    }
+    let tags = &mut scene.catalog.get_mut("web").unwrap()[0].tags;
+    tags.push("traefik.http.routers.web.priority=50".into());
+    assert_eq!(scene.routers_after(0), ["cover0_web 51", "fallback_web 49"]);
+}
+
+#[test]
 fn instances_with_routes_of_their_own_never_serve_each_others() {
     let own = [
         "traefik.http.routers.w0.rule=Host(`0`)",

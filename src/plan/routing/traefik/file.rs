@@ -198,7 +198,7 @@ impl Part<'_> {
     ) -> bool {
         let service = self.service;
         let (traefik, version) = (&self.dialect.traefik, self.dialect.version);
-        let unreachable = offer.and(service.reachable(traefik).err());
+        let unreachable = offer.and_then(|_| service.reachable(traefik).err());
         let offer = offer.filter(|_| unreachable.is_none());
         self.warnings
             .extend(unreachable.map(|why| format!("the canaries get no request, because {why}")));
@@ -211,17 +211,12 @@ impl Part<'_> {
             .as_deref()
             .map(|child| in_file(&self.add_failover(child)));
         let share = offer.map_or(Share::NONE, |offer| offer.share);
-        let parent = weighted::parent(
-            service,
-            side.as_deref().map(|name| (name, true)),
-            share,
-            version,
-        );
+        let side = side.as_deref().map(|name| (name, true));
         for name in &service.weighted {
             // The name of Nomad's entries may also be another pool's own, which then keeps it.
             let slot = &mut self.section["services"][name];
             if slot.is_null() || service.front.name == self.pool.name {
-                *slot = parent.clone();
+                *slot = weighted::parent(service, side, share, version);
             }
         }
         child.is_some() || overlaid

@@ -36,9 +36,14 @@ pub(in crate::plan::routing) struct Neighbourhoods(Mutex<BTreeMap<String, Arc<Ne
 #[derive(Clone)]
 struct Neighbour {
     router: Object,
-    options: Options,
+    rule: String,
+    syntax: Option<String>,
     priority: i64,
-    hosts: Option<BTreeSet<String>>,
+    /// `None` for any, as with `entry_points`.
+    hosts: Option<Vec<String>>,
+    entry_points: Option<Vec<String>>,
+    has_tls: bool,
+    tls_options: Option<String>,
 }
 
 impl Neighbours {
@@ -59,36 +64,38 @@ impl Neighbours {
         let routers = labels.filter(|(object, _)| object.kind == Kind::Router);
         Self(
             routers
-                .filter_map(|(router, options)| Neighbour::new(router, options))
+                .filter_map(|(router, options)| Neighbour::new(router, &options))
                 .collect(),
         )
     }
 }
 
 impl Neighbour {
-    fn new(router: Object, options: Options) -> Option<Self> {
+    fn new(router: Object, options: &Options) -> Option<Self> {
+        let rule = options.get("rule")?;
+        let entry_points = options
+            .get("entrypoints")
+            .map(|names| Vec::from_iter(list(names).map(str::to_owned)));
         Some(Self {
-            priority: priority(&router, &options)?,
-            hosts: rule::hosts(&options["rule"]),
+            rule: rule.clone(),
+            syntax: options.get("rulesyntax").cloned(),
+            priority: priority(&router, options)?,
+            hosts: rule::hosts(rule).map(Vec::from_iter),
+            entry_points: entry_points.filter(|names| !names.is_empty()),
+            has_tls: has_tls(options),
+            tls_options: options.get("tls.options").map(|name| in_catalog(name)),
             router,
-            options,
         })
     }
 
     /// Whether some request could be for either.
     fn overlaps(&self, other: &Self) -> bool {
-        let entry_points = |options: &Options| {
-            let names = BTreeSet::from_iter(list(options.get("entrypoints")?).map(str::to_owned));
-            Some(names).filter(|names| !names.is_empty())
-        };
-        let apart = |own: &Option<BTreeSet<String>>, theirs: &Option<BTreeSet<String>>| matches!((own, theirs), (Some(own), Some(theirs)) if own.is_disjoint(theirs));
-        let (own, theirs) = (&self.options, &other.options);
         // The usual pair of routers, one for each scheme.
-        let is_counterpart = || own["rule"] == theirs["rule"] && has_tls(own) != has_tls(theirs);
+        let is_counterpart = self.rule == other.rule && self.has_tls != other.has_tls;
         self.router.protocol == other.router.protocol
-            && !apart(&self.hosts, &other.hosts)
-            && !apart(&entry_points(own), &entry_points(theirs))
-            && !is_counterpart()
+            && have_one_in_common(&self.hosts, &other.hosts) != Some(false)
+            && have_one_in_common(&self.entry_points, &other.entry_points) != Some(false)
+            && !is_counterpart
     }
 }
 
@@ -100,11 +107,11 @@ impl Shadow {
         if !is_plain(&router.name) {
             return Err("its name has other characters than letters, digits, - and _".into());
         }
-        let own = Neighbour::new(router.clone(), options.clone());
+        let own = Neighbour::new(router.clone(), options);
         let own = own.ok_or("its priority is not a number")?;
         Ok(Self {
             conditions: Vec::new(),
-            old_syntax: version < Version::V3 || syntax(options) == Some("v2"),
+            old_syntax: version < Version::V3 || own.syntax.as_deref() == Some("v2"),
             priority: own.priority,
             fields: options::router(&router.protocol, options, version)?,
             own,
@@ -146,8 +153,7 @@ impl Shadow {
     /// Takes the TLS options of a newer router for the same host. With two sets, Traefik would use
     /// neither.
     pub(super) fn agree_on_tls(&mut self, newer: &Self) {
-        let hosts = self.own.hosts.as_ref().zip(newer.own.hosts.as_ref());
-        let shared = hosts.is_some_and(|(own, theirs)| !own.is_disjoint(theirs));
+        let shared = have_one_in_common(&self.own.hosts, &newer.own.hosts) == Some(true);
         let theirs = newer.fields.get("tls").filter(|_| shared);
         if let (Some(theirs), Some(Value::Object(own))) = (theirs, self.fields.get_mut("tls")) {
             own.remove("options");
@@ -181,7 +187,7 @@ impl Shadow {
     /// As the file has it.
     pub(super) fn leading_to(&self, service: &str) -> Value {
         let mut router = self.fields.clone();
-        let rule = &self.own.options["rule"];
+        let rule = &self.own.rule;
         router["rule"] = match self.conditions.is_empty() {
             true => json!(rule),
             false => json!(format!("({rule}) && {}", self.conditions.join(" && "))),
@@ -202,15 +208,14 @@ impl Shadow {
     fn leave_to(&mut self, other: &Neighbour) -> Result<(), String> {
         let own = &self.own;
         // Traefik ties TLS options to every host that a rule names, and drops them if two differ.
-        let tls = |of: &Neighbour| of.options.get("tls.options").map(|name| in_catalog(name));
-        let mixes_tls = tls(own) != tls(other) && own.hosts != other.hosts;
-        if mixes_tls || syntax(&own.options) != syntax(&other.options) {
+        let mixes_tls = own.tls_options != other.tls_options && own.hosts != other.hosts;
+        if mixes_tls || own.syntax != other.syntax {
             return Err(format!(
                 "a copy of it would take requests from the {}; set their priorities at least 2 apart",
                 other.router
             ));
         }
-        let condition = format!("!({})", other.options["rule"]);
+        let condition = format!("!({})", other.rule);
         if !self.conditions.contains(&condition) {
             self.conditions.push(condition);
         }
@@ -232,8 +237,10 @@ fn priority(router: &Object, options: &Options) -> Option<i64> {
     }
 }
 
-fn syntax(options: &Options) -> Option<&str> {
-    options.get("rulesyntax").map(String::as_str)
+/// `None` unless both are lists.
+fn have_one_in_common(own: &Option<Vec<String>>, theirs: &Option<Vec<String>>) -> Option<bool> {
+    let (own, theirs) = own.as_ref().zip(theirs.as_ref())?;
+    Some(own.iter().any(|name| theirs.contains(name)))
 }
 
 fn has_tls(options: &Options) -> bool {

@@ -77,6 +77,8 @@ fn measure(cluster: &Cluster, router: &str, job: Job, urls: [&str; 2], by_hand: 
     by_hand(old);
     route.await_only("v1");
     hand.await_only("v1");
+    // A change that is waiting for the throttle shuts it once more.
+    std::thread::sleep(REST);
 
     let mut times: [[Times; 2]; 2] = Default::default();
     let changes = [("100", "v2", new), ("0", "v1", old)];

@@ -18,6 +18,8 @@ pub enum Fault {
     StaleRegistry,
     /// Nomad's listings of a node's allocations wait for the fault to end.
     SlowListing,
+    /// Requests for a job's evaluations reach Nomad only once the fault has ended.
+    LateEvaluations,
     /// Consul denies the registration of promoted instances under this name.
     RefuseEntries(&'static str),
     /// Consul answers for any namespace, as only its Enterprise edition would.
@@ -31,6 +33,7 @@ impl Fault {
             Self::None
                 | Self::StaleRegistry
                 | Self::SlowListing
+                | Self::LateEvaluations
                 | Self::RefuseEntries(_)
                 | Self::AnyNamespace
         )
@@ -104,6 +107,7 @@ async fn serve(
         | Fault::None
         | Fault::StaleRegistry
         | Fault::SlowListing
+        | Fault::LateEvaluations
         | Fault::RefuseEntries(_)
         | Fault::AnyNamespace => std::future::pending().await,
     }
@@ -145,6 +149,10 @@ async fn relay(
                     server.write_all(request.as_bytes()).await?;
                 }
                 _ => {
+                    if String::from_utf8_lossy(&request).contains("/evaluations") {
+                        let is_over = |fault: &Fault| *fault != Fault::LateEvaluations;
+                        let _ = faults.clone().wait_for(is_over).await;
+                    }
                     is_listing = request.starts_with(b"GET /v1/node/")
                         && String::from_utf8_lossy(&request).contains("/allocations");
                     server.write_all(&request).await?;

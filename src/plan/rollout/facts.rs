@@ -75,6 +75,21 @@ pub(crate) struct Snapshot {
 }
 
 impl Snapshot {
+    /// If Nomad is restored after the job was read, that version seems to have no deployment. No
+    /// query wakes to correct this, so the job must be read once more.
+    pub(crate) fn may_span_restore(&self) -> bool {
+        let job = self.job.as_ref();
+        job.is_some_and(|job| self.deployment_of(job).is_none())
+    }
+
+    /// Takes the job as it was read `again`, if it has gone back in time.
+    pub(crate) fn confirm(&mut self, again: Option<Job>) {
+        let index = |job: &Option<Job>| job.as_ref().map(|job| job.modify_index);
+        if index(&again) < index(&self.job) {
+            self.job = again;
+        }
+    }
+
     /// An evaluation may name an older deployment, so only the version counts.
     pub(super) fn deployment_of(&self, job: &Job) -> Option<&Deployment> {
         let own = self.deployments.iter().filter(|own| own.is_of(job));

@@ -241,12 +241,16 @@ impl Watches {
         });
         let read = async {
             let now = Index::default();
-            Ok::<_, Error>(Snapshot {
+            let mut snapshot = Snapshot {
                 job: nomad.job(job).await?,
                 evaluations: nomad.evaluations(job, now).await?.0,
                 deployments: nomad.deployments(job, now).await?.0,
                 placements: nomad.placements(job, now).await?.0,
-            })
+            };
+            if snapshot.may_span_restore() {
+                snapshot.confirm(nomad.job(job).await?);
+            }
+            Ok::<_, Error>(snapshot)
         };
         let read = read.await.map_err(fault);
         let placements = read.as_ref().map(|snapshot| snapshot.placements.clone());

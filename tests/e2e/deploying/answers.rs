@@ -1,5 +1,7 @@
 //! Cases in which the obvious answer would be false.
 
+use std::time::Duration;
+
 use harness::job::{Job, SECOND};
 use harness::proxy::{Fault, Proxy};
 use harness::sandbox::Signal;
@@ -69,6 +71,31 @@ fn promotion_waits_for_an_agent_that_has_just_frozen_and_a_restored_snapshot_is_
         .exits(1)
         .prints("a snapshot has probably been restored")
         .result("superseded");
+}
+
+#[test]
+fn a_restore_between_two_reads_does_not_pass_for_a_finished_deployment() {
+    let stage = Stage::private("web");
+    let url = format!("{}/v1/operator/snapshot", stage.nomad.url);
+    let snapshot = http().get(&url).send().unwrap().bytes().unwrap();
+    let never_healthy = stage.file(&stage.job().env("BOOT_MS", "600000"));
+    let nomad = Proxy::to(&stage.nomad.url);
+    let deploy = stage.start(&[
+        "deploy",
+        &never_healthy,
+        "--json",
+        "--nomad-addr",
+        &nomad.url,
+    ]);
+    deploy.await_line("waiting for healthy");
+
+    // Within 5 s the command reads the job again, and then asks for its evaluations.
+    nomad.set(Fault::LateEvaluations);
+    std::thread::sleep(Duration::from_secs(6));
+    let restored = http().put(&url).body(snapshot).send().unwrap();
+    restored.error_for_status().unwrap();
+    nomad.set(Fault::None);
+    deploy.finish().exits(1).result("failed");
 }
 
 #[test]

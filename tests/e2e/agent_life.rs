@@ -1,7 +1,6 @@
 //! Starting, stopping and leaving the agent alone.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use harness::cluster::Cluster;
 use harness::consul::Instance;
@@ -305,12 +304,8 @@ fn connections_do_not_grow_with_allocations() {
     assert_eq!(stage.live().len(), 24);
 
     let pid = stage.with_process("perch-a", |process| process.0.id());
-    // A burst of short reads opens several more, which are closed with their answers.
-    let before = harness::sandbox::sockets(pid, "tcp");
-    std::thread::sleep(Duration::from_secs(1));
-    let mut held = harness::sandbox::sockets(pid, "tcp");
-    held.retain(|socket| before.contains(socket));
-    assert!((3..=16).contains(&held.len()), "connections: {held:?}");
+    let connections = harness::sandbox::connections(pid);
+    assert!((3..=16).contains(&connections), "{connections} connections");
 }
 
 #[test]

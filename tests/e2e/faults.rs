@@ -8,7 +8,7 @@ use harness::job::{Job, SECOND};
 use harness::load::Load;
 use harness::proxy::{Fault, Proxy};
 use harness::sandbox::Signal;
-use harness::{http, wait_for, wait_until};
+use harness::{wait_for, wait_until};
 use reqwest::Method;
 use serde_json::json;
 
@@ -338,15 +338,13 @@ fn after_a_snapshot_restore_the_agent_follows_nomad_back() {
     let job = stage.job().on("a");
     stage.nomad.deploy(&job);
     stage.await_exactly(1, 0);
-    let url = format!("{}/v1/operator/snapshot", stage.nomad.url);
-    let snapshot = http().get(&url).send().unwrap().bytes().unwrap();
+    let restore = stage.nomad.snapshot();
     stage.nomad.deploy_canaries(&job.version("v2"));
     stage.await_exactly(1, 1);
     stage.split("100");
     stage.route().await_only("v2");
 
-    let restore = http().put(&url).body(snapshot).send().unwrap();
-    restore.error_for_status().unwrap();
+    restore();
     let restored = Instant::now();
     stage.await_exactly(1, 0);
     // A blocking query would return by itself after a minute.

@@ -66,6 +66,14 @@ impl Nomad {
         self.call(Method::POST, path, Some(body)).unwrap()
     }
 
+    /// Saves a snapshot of the servers' state, and returns the function that restores it.
+    pub fn snapshot(&self) -> impl FnOnce() + use<> {
+        let url = format!("{}/v1/operator/snapshot", self.url);
+        let saved = self.client.get(&url).send().unwrap().bytes().unwrap();
+        let restore = self.client.put(url).body(saved);
+        || drop(restore.send().unwrap().error_for_status().unwrap())
+    }
+
     /// The job in an HCL file, given an object of variables.
     pub fn parse(&self, file: &Path, variables: &Value) -> Value {
         let assign = |(name, value): (_, &Value)| {

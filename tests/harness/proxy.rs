@@ -1,5 +1,8 @@
 //! A proxy for the faults that a real server will not produce on request.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::runtime::Runtime;
@@ -43,6 +46,7 @@ impl Fault {
 pub struct Proxy {
     pub url: String,
     fault: watch::Sender<Fault>,
+    has_held: Arc<AtomicBool>,
     _runtime: Runtime,
 }
 
@@ -52,14 +56,17 @@ impl Proxy {
         let target = url.trim_start_matches("http://").to_owned();
         let listener = runtime.block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());
+        let has_held = Arc::<AtomicBool>::default();
+        let holds = has_held.clone();
         runtime.spawn(async move {
             while let Ok((client, _)) = listener.accept().await {
-                tokio::spawn(serve(client, target.clone(), faults.clone()));
+                tokio::spawn(serve(client, target.clone(), faults.clone(), holds.clone()));
             }
         });
         Self {
             url,
             fault,
+            has_held,
             _runtime: runtime,
         }
     }
@@ -67,18 +74,24 @@ impl Proxy {
     pub fn set(&self, fault: Fault) {
         self.fault.send_replace(fault);
     }
+
+    /// Waits until [`Fault::LateEvaluations`] has caught a request.
+    pub fn await_held_request(&self) {
+        crate::wait_until("a request to hold", || self.has_held.load(Relaxed));
+    }
 }
 
 async fn serve(
     mut client: TcpStream,
     target: String,
     mut faults: watch::Receiver<Fault>,
+    has_held: Arc<AtomicBool>,
 ) -> std::io::Result<()> {
     let mut fault = *faults.borrow_and_update();
     if fault.lets_through() {
         let (mut server, mut watched) = (TcpStream::connect(target).await?, faults.clone());
         tokio::select! {
-            relayed = relay(&mut client, &mut server, &faults) => return relayed,
+            relayed = relay(&mut client, &mut server, &faults, &has_held) => return relayed,
             Ok(next) = watched.wait_for(|fault| !fault.lets_through()) => fault = *next,
         }
         if fault != Fault::Hang {
@@ -117,6 +130,7 @@ async fn relay(
     client: &mut TcpStream,
     server: &mut TcpStream,
     faults: &watch::Receiver<Fault>,
+    has_held: &AtomicBool,
 ) -> std::io::Result<()> {
     const EMPTY: &[u8] = b"HTTP/1.1 200 OK\r\nX-Nomad-Index: 1\r\nContent-Length: 2\r\n\r\n[]";
     let reads_registry = |request: &[u8]| {
@@ -149,8 +163,11 @@ async fn relay(
                     server.write_all(request.as_bytes()).await?;
                 }
                 _ => {
-                    if String::from_utf8_lossy(&request).contains("/evaluations") {
-                        let is_over = |fault: &Fault| *fault != Fault::LateEvaluations;
+                    let is_over = |fault: &Fault| *fault != Fault::LateEvaluations;
+                    if !is_over(&faults.borrow())
+                        && String::from_utf8_lossy(&request).contains("/evaluations")
+                    {
+                        has_held.store(true, Relaxed);
                         let _ = faults.clone().wait_for(is_over).await;
                     }
                     is_listing = request.starts_with(b"GET /v1/node/")

@@ -1,11 +1,9 @@
 //! Cases in which the obvious answer would be false.
 
-use std::time::Duration;
-
 use harness::job::{Job, SECOND};
 use harness::proxy::{Fault, Proxy};
 use harness::sandbox::Signal;
-use harness::{containers, http, wait_for};
+use harness::{containers, wait_for};
 use serde_json::json;
 
 use crate::run::{Run, Running};
@@ -54,18 +52,11 @@ fn promotion_waits_for_an_agent_that_has_just_frozen_and_a_restored_snapshot_is_
     stage.signal("perch-a", Signal::SIGCONT);
     promote.finish().exits(0).result("complete");
 
-    let url = format!("{}/v1/operator/snapshot", stage.nomad.url);
-    let snapshot = http().get(&url).send().unwrap().bytes().unwrap();
+    let restore = stage.nomad.snapshot();
     let never_healthy = stage.file(&job.version("v3").env("BOOT_MS", "600000"));
     let deploy = stage.start(&["deploy", &never_healthy, "--json", "--timeout", "2m"]);
     deploy.await_line("waiting for healthy canaries");
-    http()
-        .put(&url)
-        .body(snapshot)
-        .send()
-        .unwrap()
-        .error_for_status()
-        .unwrap();
+    restore();
     deploy
         .finish()
         .exits(1)
@@ -76,8 +67,7 @@ fn promotion_waits_for_an_agent_that_has_just_frozen_and_a_restored_snapshot_is_
 #[test]
 fn a_restore_between_two_reads_does_not_pass_for_a_finished_deployment() {
     let stage = Stage::private("web");
-    let url = format!("{}/v1/operator/snapshot", stage.nomad.url);
-    let snapshot = http().get(&url).send().unwrap().bytes().unwrap();
+    let restore = stage.nomad.snapshot();
     let never_healthy = stage.file(&stage.job().env("BOOT_MS", "600000"));
     let nomad = Proxy::to(&stage.nomad.url);
     let deploy = stage.start(&[
@@ -89,11 +79,10 @@ fn a_restore_between_two_reads_does_not_pass_for_a_finished_deployment() {
     ]);
     deploy.await_line("waiting for healthy");
 
-    // Within 5 s the command reads the job again, and then asks for its evaluations.
+    // The command reads the job again and again, and each time its evaluations after that.
     nomad.set(Fault::LateEvaluations);
-    std::thread::sleep(Duration::from_secs(6));
-    let restored = http().put(&url).body(snapshot).send().unwrap();
-    restored.error_for_status().unwrap();
+    nomad.await_held_request();
+    restore();
     nomad.set(Fault::None);
     deploy.finish().exits(1).result("failed");
 }

@@ -3,6 +3,7 @@
 mod adopt_command;
 mod adoption;
 mod agent_life;
+mod an_upgrade;
 mod bad_settings;
 mod baking;
 mod changing_routes;
@@ -43,5 +44,4 @@ mod swaps;
 mod templates;
 mod traefik_file;
 mod unusual_jobs;
-mod upgrade;
 mod verify_command;

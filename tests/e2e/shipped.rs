@@ -39,6 +39,7 @@ struct Demo {
 
 impl Demo {
     fn run(args: &[&str]) -> Self {
+        harness::machine::share();
         let demo = built("demo").unwrap();
         let mut command = Command::new(&demo);
         command

@@ -6,6 +6,9 @@
 use std::cell::RefCell;
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 
+/// Tests with a cluster at once. They mostly wait for it, and this many keep 2 cores two-thirds busy.
+const SEATS: usize = 6;
+
 static USERS: Mutex<Users> = Mutex::new(Users {
     count: 0,
     is_taken: false,
@@ -30,14 +33,16 @@ pub fn take_alone() {
     sit(true);
 }
 
-pub(crate) fn share() {
+/// Waits until there is room for one more test with a cluster.
+pub fn share() {
     if SEAT.with_borrow(Option::is_none) {
         sit(false);
     }
 }
 
 fn sit(alone: bool) {
-    let is_full = |users: &mut Users| users.is_taken || (alone && users.count > 0);
+    let seats = if alone { 1 } else { SEATS };
+    let is_full = |users: &mut Users| users.is_taken || users.count >= seats;
     let waited = LEFT.wait_while(users(), is_full);
     let mut users = waited.unwrap_or_else(PoisonError::into_inner);
     (users.count, users.is_taken) = (users.count + 1, alone);

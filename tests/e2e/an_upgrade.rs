@@ -1,4 +1,7 @@
 //! From release 0.1 to this one, a process at a time.
+//!
+//! Tests start in the order of their names. This one comes early, so that 0.1 is built beside the
+//! others and not after them.
 
 use std::sync::Arc;
 

@@ -197,6 +197,16 @@ impl View {
         self.answers.contains_key(question)
     }
 
+    /// Whether a standing question has this very answer already.
+    pub(crate) fn has_heard(&self, question: &Question, answer: &Answer) -> bool {
+        match (self.answers.get(question), answer) {
+            (Some(Answer::Peers(known)), Answer::Peers(read)) => known == read,
+            (Some(Answer::Catalog(known)), Answer::Catalog(read)) => known == read,
+            (Some(Answer::Split(known)), Answer::Split(read)) => known == read,
+            _ => false,
+        }
+    }
+
     pub(crate) fn answers_all(&self, plan: &Plan) -> bool {
         plan.questions.iter().all(|question| self.knows(question))
     }

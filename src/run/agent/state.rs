@@ -69,11 +69,21 @@ impl State {
     pub(super) async fn run(&mut self) {
         loop {
             let next = self.pass().await;
-            if let Ok(Some(first)) = tokio::time::timeout_at(next.into(), self.news.recv()).await {
-                self.absorb(first);
-            }
+            let _ = tokio::time::timeout_at(next.into(), self.await_change()).await;
             while let Ok(more) = self.news.try_recv() {
                 self.absorb(more);
+            }
+        }
+    }
+
+    /// Most answers to a poll are the same as the last. They are worth no pass, which would read
+    /// the local agent again, over connections of its own.
+    async fn await_change(&mut self) {
+        while let Some(news) = self.news.recv().await {
+            match &news {
+                News::Answered(_, question, Fact::Known(answer))
+                    if self.view.has_heard(question, answer) => {}
+                _ => return self.absorb(news),
             }
         }
     }

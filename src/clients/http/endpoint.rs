@@ -7,6 +7,7 @@ use anyhow::{Context, bail};
 use percent_encoding::percent_decode_str;
 use url::Url;
 
+use super::dialling::Dialling;
 use super::{Cause, Http, System, TlsOptions, client_builder};
 
 pub(crate) struct Endpoint {
@@ -59,7 +60,9 @@ impl Endpoint {
     }
 
     fn build(self, system: &'static System) -> anyhow::Result<Http> {
-        let mut builder = client_builder()
+        let dialling = Dialling::new();
+        let mut builder = dialling
+            .apply(client_builder())
             .connect_timeout(Duration::from_secs(3))
             .tcp_keepalive(Duration::from_secs(15))
             .pool_max_idle_per_host(2);
@@ -109,6 +112,7 @@ impl Endpoint {
             shown,
             token: self.token,
             turns: tokio::sync::Semaphore::new(super::IN_FLIGHT).into(),
+            dialling,
             query: Vec::new(),
             basic_auth,
         })
@@ -127,16 +131,8 @@ fn credentials(url: &Url) -> Result<Option<(String, String)>, std::str::Utf8Erro
 
 #[cfg(test)]
 mod tests {
+    use super::super::tests::SERVER;
     use super::*;
-
-    const SYSTEM: System = System {
-        name: "Server",
-        root: "v1",
-        token_header: "",
-        index_header: "",
-        address_variable: "ADDRESS",
-        connections: 0,
-    };
 
     #[test]
     fn credentials_in_a_url_are_decoded_and_not_shown() {
@@ -147,7 +143,7 @@ mod tests {
             (":key", "", "key"),
         ] {
             let address = format!("http://{written}@127.0.0.1:1");
-            let http = Endpoint::plain(&address).connect(&SYSTEM).unwrap();
+            let http = Endpoint::plain(&address).connect(&SERVER).unwrap();
             assert_eq!(http.basic_auth, Some((user.into(), password.into())));
             assert_eq!(http.shown, "http://127.0.0.1:1");
         }

@@ -1,5 +1,6 @@
 //! HTTP and TLS for all of perch's clients. Every request is tried once.
 
+mod dialling;
 mod endpoint;
 mod error;
 mod reply;
@@ -61,11 +62,19 @@ pub(crate) struct Http {
     token: Token,
     basic_auth: Option<(String, String)>,
     turns: Arc<Semaphore>,
+    dialling: dialling::Dialling,
     /// Sent with every request.
     pub(crate) query: Vec<(&'static str, String)>,
 }
 
 impl Http {
+    /// Opens connections one at a time, and so has hardly more of them than requests under way.
+    /// That suits a server close by; with a distant one, the handshakes would add up.
+    pub(crate) fn sparing(self) -> Self {
+        self.dialling.one_at_a_time();
+        self
+    }
+
     /// Each of `path` is one segment, whatever characters it holds.
     pub(crate) fn request(&self, method: Method, path: &[&str]) -> Request<'_> {
         let mut url = self.base.clone();
@@ -225,21 +234,22 @@ mod tests {
 
     use super::*;
 
+    pub(super) const SERVER: System = System {
+        name: "Server",
+        root: "v1",
+        token_header: "",
+        index_header: "",
+        address_variable: "ADDRESS",
+        connections: 0,
+    };
+
     #[tokio::test]
     async fn requests_that_are_set_aside_hold_up_no_other() {
-        const SYSTEM: System = System {
-            name: "Server",
-            root: "v1",
-            token_header: "",
-            index_header: "",
-            address_variable: "ADDRESS",
-            connections: 0,
-        };
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
         let address = listener.local_addr().unwrap().to_string();
         let app = axum::Router::new().fallback(async || "");
         tokio::spawn(axum::serve(listener, app).into_future());
-        let http = Endpoint::plain(&address).connect(&SYSTEM).unwrap();
+        let http = Endpoint::plain(&address).connect(&SERVER).unwrap();
 
         let mut aside = Vec::from_iter((0..IN_FLIGHT).map(|_| Box::pin(http.get(&[]).send())));
         for request in &mut aside {

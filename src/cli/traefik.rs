@@ -42,10 +42,11 @@ impl Args {
         let dialect = Dialect {
             traefik: Traefik::new(&self.traefik_prefix),
             version: self.traefik_version,
+            provider: self.traefik_provider,
             keeper: run::traefik::keeper_id(&out),
         };
         let work = async |monitor, stop| {
-            run::traefik::keep(consul, dialect, self.traefik_provider, out, monitor, stop).await;
+            run::traefik::keep(consul, dialect, out, monitor, stop).await;
             Ok(())
         };
         self.daemon.run(work).await

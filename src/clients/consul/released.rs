@@ -38,6 +38,7 @@ fn its_entries_and_its_share_give_the_same_split_and_so_does_its_file_alone() {
     let dialect = Dialect {
         traefik: Traefik::new(traefik::PREFIX),
         version: "3.0".parse().unwrap(),
+        provider: Default::default(),
         keeper: String::new(),
     };
     // With an unreadable key, the share is taken from the file that is there.
@@ -49,7 +50,7 @@ fn its_entries_and_its_share_give_the_same_split_and_so_does_its_file_alone() {
             splits: &BTreeMap::from([(key.clone(), split)]),
             inherited: &Document::parse(file).unwrap(),
             shares: &BTreeMap::new(),
-            memories: &BTreeMap::new(),
+            pieces: &BTreeMap::new(),
             now: Instant::now(),
         };
         let shares = traefik::render(inputs, &dialect).shares;

@@ -17,7 +17,7 @@ use crate::clients::http::{Error, Index};
 use crate::model::{Keeper, Registration, Share, StoredSplit};
 use crate::plan::routing::Names;
 use crate::plan::routing::traefik::{
-    self, Dialect, Document, Inheritance, Inputs, Memories, Provider,
+    self, Dialect, Document, Inheritance, Inputs, Pieces, Provider,
 };
 use crate::run::monitor::{self, Monitor};
 use crate::run::presence;
@@ -36,13 +36,12 @@ const BLIND: &str = "Consul shows no perch entry at all, so the file stays as it
 pub(crate) async fn keep(
     consul: Consul,
     dialect: Dialect,
-    provider: Provider,
     out: Out,
     monitor: Monitor,
     stop: impl Future<Output = ()>,
 ) {
     info!(version = env!("CARGO_PKG_VERSION"), file = %out.path().display(), "starting");
-    let entry = registration(&dialect, &provider);
+    let entry = registration(&dialect);
     let written = watch::Sender::new(false);
     let presence = Task::spawn(presence::keep(
         consul.clone(),
@@ -54,12 +53,11 @@ pub(crate) async fn keep(
     let mut state = State {
         consul,
         dialect,
-        provider,
         out,
         monitor,
         written,
         mirror: Mirror::new(),
-        memories: Memories::new(),
+        pieces: Pieces::new(),
         inheritance: None,
         deadline: None,
         text: None,
@@ -81,7 +79,8 @@ pub(crate) fn keeper_id(out: &Out) -> String {
     Keeper::id(&[host.trim(), &out.path().to_string_lossy()])
 }
 
-fn registration(dialect: &Dialect, provider: &Provider) -> Registration {
+fn registration(dialect: &Dialect) -> Registration {
+    let provider = &dialect.provider;
     let keeper = Keeper {
         id: dialect.keeper.clone(),
         prefix: dialect.traefik.prefix().to_owned(),
@@ -100,12 +99,11 @@ async fn read_names(consul: &Consul, index: Index) -> Result<(Names, Index), Err
 struct State {
     consul: Consul,
     dialect: Dialect,
-    provider: Provider,
     out: Out,
     monitor: Monitor,
     written: watch::Sender<bool>,
     mirror: Mirror,
-    memories: Memories,
+    pieces: Pieces,
     /// Only while it is being kept.
     inheritance: Option<Inheritance>,
     /// When to render again although nothing has changed.
@@ -196,12 +194,12 @@ impl State {
             splits,
             inherited: &inherited,
             shares: &self.shares,
-            memories: &self.memories,
+            pieces: &self.pieces,
             now,
         };
         let rendered = traefik::render(inputs, &self.dialect);
-        (self.memories, self.deadline) = (rendered.memories, rendered.deadline);
-        self.text = Some(self.provider.to_file(rendered.document).to_string());
+        (self.pieces, self.deadline) = (rendered.pieces, rendered.deadline);
+        self.text = Some(rendered.text);
         self.shares = rendered.shares;
         self.write()?;
         self.report(rendered.warnings);
@@ -246,7 +244,7 @@ impl State {
         let is_new = self.inheritance.is_none();
         let inheritance = match self.inheritance.take() {
             Some(inheritance) => inheritance,
-            None => Inheritance::new(self.provider.of_file(self.out.read()?), now),
+            None => Inheritance::new(self.dialect.provider.of_file(self.out.read()?), now),
         };
         let Some(service) = inheritance.kept_for(&self.mirror.catalog, now) else {
             return Ok(Some(inheritance.document));

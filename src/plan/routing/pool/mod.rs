@@ -110,28 +110,16 @@ impl<'a> Pool<'a> {
         entries.flatten().flat_map(|entry| &entry.tags)
     }
 
-    /// Changes with its versions, and with what a load balancer sees under its name or its sources'.
+    /// Changes with any entry that it can show: its canaries, and all under its name or its sources'.
     pub(super) fn fingerprint(&self) -> u64 {
         let sources = self.promoted.iter().filter_map(|member| member.source);
         let names = BTreeSet::from_iter(sources.map(|source| &*source.name));
         let mut hasher = DefaultHasher::new();
-        for member in &self.promoted {
-            member.owner.version.hash(&mut hasher);
+        for name in names.into_iter().chain([self.name]) {
+            self.catalog.get(name).hash(&mut hasher);
         }
-        let listed = names
-            .into_iter()
-            .chain([self.name])
-            .filter_map(|name| self.catalog.get(name));
-        for entry in listed.flatten() {
-            (
-                &entry.id,
-                &entry.address,
-                entry.port,
-                &entry.tags,
-                entry.health(),
-            )
-                .hash(&mut hasher);
-        }
+        let canaries = self.canaries.as_ref();
+        canaries.map(|own| &own.instances).hash(&mut hasher);
         hasher.finish()
     }
 

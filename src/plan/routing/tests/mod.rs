@@ -1,13 +1,14 @@
 //! Whole pools, from the tags of a job to what the load balancers are given.
 
 mod covers;
+mod pieces;
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
-use super::traefik::{Dialect, Document, Inheritance, Inputs, Memories, Traefik, render};
+use super::traefik::{Dialect, Document, Inheritance, Inputs, Pieces, Traefik, render};
 use super::*;
 use crate::model::{
     Candidacy, CheckState, Health, Instance, Instances, JobRef, Keeper, Owner, Role, Share,
@@ -26,7 +27,7 @@ struct Scene {
     catalog: Catalog,
     splits: BTreeMap<String, StoredSplit>,
     shares: BTreeMap<String, Share>,
-    memories: Memories,
+    pieces: Pieces,
     now: Instant,
 }
 
@@ -40,7 +41,7 @@ impl Scene {
             catalog: Catalog::from([(Keeper::NAME.into(), vec![keeper])]),
             splits: BTreeMap::new(),
             shares: BTreeMap::new(),
-            memories: Memories::new(),
+            pieces: Pieces::new(),
             now: Instant::now(),
         }
     }
@@ -123,8 +124,8 @@ impl Scene {
         names.for_each(|entries| entries.retain(|entry| entry.port != port));
     }
 
-    /// The HTTP part of the file, `seconds` later.
-    fn after(&mut self, seconds: u64) -> Value {
+    /// The file, `seconds` later.
+    fn text_after(&mut self, seconds: u64) -> String {
         self.now += Duration::from_secs(seconds);
         let names = self.catalog.iter().map(|(name, entries)| {
             (
@@ -141,17 +142,38 @@ impl Scene {
             splits: &self.splits,
             inherited: &Document::empty(),
             shares: &self.shares,
-            memories: &self.memories,
+            pieces: &self.pieces,
             now: self.now,
         };
         let dialect = Dialect {
             traefik: Traefik::new("traefik"),
             version: "3.7".parse().unwrap(),
+            provider: Default::default(),
             keeper: "keeper".into(),
         };
         let rendered = render(inputs, &dialect);
-        (self.memories, self.shares) = (rendered.memories, rendered.shares);
-        let text = rendered.document.to_string();
+        let outdated = self.pieces.iter();
+        let pieces = &outdated
+            .map(|(name, own)| (name.clone(), own.outdated().into()))
+            .collect();
+        let anew = render(Inputs { pieces, ..inputs }, &dialect);
+        assert_eq!(
+            (
+                &rendered.text,
+                &rendered.shares,
+                &rendered.warnings,
+                rendered.deadline
+            ),
+            (&anew.text, &anew.shares, &anew.warnings, anew.deadline),
+            "a piece was kept too long"
+        );
+        (self.pieces, self.shares) = (rendered.pieces, rendered.shares);
+        rendered.text
+    }
+
+    /// Its HTTP part.
+    fn after(&mut self, seconds: u64) -> Value {
+        let text = self.text_after(seconds);
         serde_json::from_str::<Value>(text.split_once('\n').unwrap().1).unwrap()["http"].take()
     }
 
@@ -376,7 +398,7 @@ fn a_file_found_in_the_midst_of_a_promotion_is_kept_for_ten_seconds_unless_it_is
     let mut scene = Scene::new();
     scene.place(1, 0, Role::Stable, &[RULE]);
     scene.canary(&[], &[RULE]);
-    let text = format!("{}", Document::empty()).replace("{}", r#"{"http":{}}"#);
+    let text = Scene::new().text_after(0).replace("{}", r#"{"http":{}}"#);
     let found = Inheritance::new(Document::parse(&text).unwrap(), scene.now);
     assert_eq!(found.kept_for(&scene.catalog, scene.now), None);
 

@@ -15,6 +15,8 @@ mod inheritance;
 mod labels;
 mod options;
 mod overlay;
+mod part;
+mod piece;
 mod provider;
 mod rule;
 mod running;
@@ -30,7 +32,7 @@ mod weighted;
 
 use super::{MetricNames, Pool};
 pub(crate) use document::Document;
-pub(crate) use file::{Dialect, Inputs, Memories, render};
+pub(crate) use file::{Dialect, Inputs, Pieces, render};
 pub(crate) use flaws::Flaw;
 pub(crate) use inheritance::Inheritance;
 pub(crate) use labels::Object;

@@ -41,7 +41,7 @@ impl Provider {
         named.find_map(|name| name.parse().ok()).unwrap_or_default()
     }
 
-    pub(crate) fn to_file(&self, mut document: Document) -> Document {
+    pub(super) fn to_file(&self, mut document: Document) -> Document {
         rename_all(&mut document.0, false, USUAL, &self.0);
         document
     }

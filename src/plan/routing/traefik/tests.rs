@@ -62,6 +62,12 @@ fn canary(catalog: &mut Catalog) -> &mut Instance {
     &mut catalog.get_mut("web-canary").unwrap()[0]
 }
 
+impl Rendered {
+    fn document(&self) -> Document {
+        Document(serde_json::from_str(Document::body(&self.text).unwrap()).unwrap())
+    }
+}
+
 fn render_for(version: &str, catalog: &Catalog) -> Rendered {
     render_over(&Document::empty(), &BTreeMap::new(), version, catalog)
 }
@@ -75,6 +81,7 @@ fn render_over(
     let dialect = Dialect {
         traefik: Traefik::new("traefik"),
         version: version.parse().unwrap(),
+        provider: Default::default(),
         keeper: "keeper".into(),
     };
     let inputs = Inputs {
@@ -83,14 +90,14 @@ fn render_over(
         splits,
         inherited: previous,
         shares: &BTreeMap::new(),
-        memories: &Memories::new(),
+        pieces: &Pieces::new(),
         now: std::time::Instant::now(),
     };
     render(inputs, &dialect)
 }
 
 fn file(catalog: &Catalog) -> Value {
-    render_for("3.7", catalog).document.0
+    render_for("3.7", catalog).document().0
 }
 
 fn stable_only() -> Value {
@@ -205,7 +212,7 @@ fn invalid_and_too_new_options_are_left_out_with_a_warning() {
             ),
         );
         assert_eq!(
-            rendered.document.0["http"]["services"]["web-canary"],
+            rendered.document().0["http"]["services"]["web-canary"],
             json!({ "loadBalancer": { "servers": [{ "url": "http://[::1]:80" }] } })
         );
         assert!(
@@ -225,7 +232,7 @@ fn the_canary_child_has_every_option_that_may_be_a_guard_or_does_not_exist() {
         let rule = "http.routers.web.rule=Host(`a`)";
         render_for(version, &catalog(&[&option, rule, VIA_FILE], "50"))
     };
-    let file = with("3.7", "middlewares=auth, b@file").document.0;
+    let file = with("3.7", "middlewares=auth, b@file").document().0;
     assert_eq!(
         file["http"]["services"]["web-canary"]["middlewares"],
         json!(["auth@consulcatalog", "b@file"])
@@ -236,7 +243,7 @@ fn the_canary_child_has_every_option_that_may_be_a_guard_or_does_not_exist() {
         ("3.7", "loadbalancer.shield=on", "does not know"),
     ] {
         let rendered = with(version, option);
-        assert_eq!(rendered.document.0, stable_only(), "{option}");
+        assert_eq!(rendered.document().0, stable_only(), "{option}");
         assert!(
             rendered.warnings.first().unwrap().1.contains(cause),
             "{option}"
@@ -254,7 +261,7 @@ fn the_preview_is_guarded_like_production_or_left_out() {
         "http.routers.r.tls.certresolver=acme",
     ];
     assert_eq!(
-        render_for("2", &catalog(&tags, "0")).document.0["http"]["routers"]["web_preview_r"],
+        render_for("2", &catalog(&tags, "0")).document().0["http"]["routers"]["web_preview_r"],
         json!({
             "rule": r#"(Host(`a`)) && Headers("X-Try", "\"a`")"#,
             "priority": 10,
@@ -301,23 +308,46 @@ fn no_tag_can_claim_the_name_of_another_service() {
 
 #[test]
 fn an_unreadable_split_keeps_the_share_of_the_previous_file() {
-    let previous =
-        Document::parse(&render_for("3", &catalog(&[], "25")).document.to_string()).unwrap();
+    let previous = render_for("3", &catalog(&[], "25")).document();
     let splits = BTreeMap::from([(
         "perch/v1/share/default/shop".into(),
         StoredSplit::parse("key", b"?"),
     )]);
     assert_eq!(
-        render_over(&previous, &splits, "3", &catalog(&[], "0")).document,
+        render_over(&previous, &splits, "3", &catalog(&[], "0")).document(),
         previous
     );
 }
 
 #[test]
 fn text_survives_templating_and_yaml() {
-    let document = Document(json!({ "a": "{{{ .Env }} \u{85}\u{2028}\u{ffff} é 🐦 \\" }));
-    let text = document.to_string();
+    let odd = "{{{ .Env }} \u{85}\u{2028}\u{ffff} é 🐦 \n \\";
+    let document = Document(json!({ "http": { "routers": { odd: { "rule": odd } } } }));
+    let text = laid_out(&document.print(|_, _| false));
     assert!(!text.contains("{{") && text.chars().all(|c| c.is_ascii() || c == '🐦'));
     assert_eq!(Document::parse(&text), Some(document));
     assert_eq!(Document::parse("http: {}"), None);
+}
+
+#[test]
+fn the_layout_is_that_of_indented_json_and_a_borrowed_name_goes_to_its_owner() {
+    let service = |weight| json!({ "web": { "weights": [weight] }, "z": {} });
+    let file = |weight| {
+        let both = json!({ "routers": { "r": {} }, "services": service(weight) });
+        Document(json!({ "http": both, "tcp": both }))
+    };
+    let (own, borrowed) = (file(1).print(|_, _| false), file(2).print(|_, _| true));
+    for objects in [[&own[..], &borrowed], [&borrowed, &own]] {
+        let text = laid_out(&objects.concat());
+        assert_eq!(
+            Document::body(&text).unwrap(),
+            format!("\n{:#}\n", file(1).0)
+        );
+    }
+}
+
+fn laid_out(objects: &[document::Printed]) -> String {
+    let mut layout = document::Layout::default();
+    objects.iter().for_each(|object| layout.add(object));
+    layout.text()
 }

@@ -23,8 +23,6 @@ pub(crate) struct Memory {
     uneven_since: Option<Instant>,
     /// Each instance has routes of its own, which no other may serve.
     individual: bool,
-    /// The pool's fingerprint, if nothing but a change of that can give it a need.
-    resting: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -55,6 +53,11 @@ impl Memory {
             .min()
     }
 
+    /// Whether the same pool could have another need later.
+    pub(in crate::plan::routing::traefik) fn is_timed(&self) -> bool {
+        self.deadline().is_some() || self.uneven_since.is_some()
+    }
+
     /// With the editions that a cover would copy. `shared` says whether the canaries should be
     /// getting requests.
     pub(in crate::plan::routing::traefik) fn need<'a>(
@@ -64,18 +67,11 @@ impl Memory {
         shared: bool,
         now: Instant,
     ) -> (Need, Vec<Edition<'a>>) {
-        // Nearly all pools are at rest, and their editions would be half the work of a rendering.
-        let fingerprint = pool.canaries.is_none().then(|| pool.fingerprint());
-        if self.resting.is_some() && self.resting == fingerprint {
-            return (Need::None, Vec::new());
-        }
         // Nomad's own entry tells of a canary before perch's does, and Nomad waits for no other.
         let mut tags = pool.tags_at_fronts();
         let has_canaries = pool.canaries.is_some() || tags.any(|tag| traefik.is_mark(tag));
         let editions = Edition::all(pool, traefik);
         let need = self.advance(pool, &editions, has_canaries, shared, now);
-        let is_timed = self.deadline().is_some() || self.uneven_since.is_some();
-        self.resting = fingerprint.filter(|_| need == Need::None && !is_timed);
         (need, editions)
     }
 

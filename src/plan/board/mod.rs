@@ -125,7 +125,7 @@ impl Sight<'_> {
         if self.dossier.driver.is_some() {
             release.phase = Phase::Unknown;
         }
-        settled(&release, Some(deployment), self.now)
+        settled(&release, std::slice::from_ref(deployment), self.now)
     }
 
     fn deployment_of(&self, release: &Release) -> Option<&Deployment> {
@@ -247,10 +247,7 @@ pub(crate) fn compile(
         if release.is_over() || is_baking || driver(release.job_version).is_some() {
             return release;
         }
-        let own = deployments
-            .iter()
-            .find(|own| own.id == release.deployment_id);
-        let mut settled = settled(&release, own, now);
+        let mut settled = settled(&release, deployments, now);
         if settled.is_over() {
             // Nobody saw when.
             settled.ended = None;

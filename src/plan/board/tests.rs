@@ -201,3 +201,21 @@ fn only_a_record_that_nobody_keeps_is_settled_and_it_gets_no_time_of_ending() {
     let summary = "abandoned in its bake: its runner is gone";
     scene.reads(State::Abandoned, summary, &[ROLL_BACK]);
 }
+
+#[test]
+fn a_release_that_failed_unseen_is_still_rejected_once_nomad_has_collected_its_deployment() {
+    let state_beside = |create_index| {
+        let mut scene = Scene::undriven();
+        let other = Deployment {
+            id: "other".into(),
+            create_index,
+            status: crate::model::DeploymentStatus::Successful,
+            ..Deployment::default()
+        };
+        let releases = vec![scene.release().clone()];
+        scene.dossier = compile(&scene.job, releases, &[other], &Seats::new(), scene.now);
+        (scene.release().result, scene.standing().state)
+    };
+    assert_eq!(state_beside(60), (Some(Ending::Failed), State::Rejected));
+    assert_eq!(state_beside(80), (Some(Ending::Superseded), State::Over));
+}

@@ -59,19 +59,19 @@ pub(crate) fn amendments(
         release
     });
     let amend = |release: Release| {
-        let deployment = deployments
+        let is_known = deployments
             .iter()
-            .find(|own| own.id == release.deployment_id);
+            .any(|own| own.id == release.deployment_id);
         let is_latest = latest.is_some_and(|own| own.id == release.deployment_id);
         let has_runner = release.runner.is_some() && release.result.is_none();
         // A bake goes on through a change of count, which is a deployment of its own.
         let is_baking = matches!(release.phase, Phase::Bake { until } if now < until + DEFERENCE)
             && release.digest == job.digest;
         let is_taken = is_latest && (dossier.driver.is_some() || duty(job, dossier) == Duty::Drive);
-        let is_unread = deployment.is_none() && now.since(release.started) <= quiet;
+        let is_unread = !is_known && now.since(release.started) <= quiet;
         match is_taken || is_unread || (has_runner && (quiet < DEFERENCE || is_baking)) {
             true => release,
-            false => settled(&release, deployment, now),
+            false => settled(&release, deployments, now),
         }
     };
     begun
@@ -213,7 +213,7 @@ mod tests {
         let mut release = Scene::new(&["perch"]).dossier.releases.remove(0);
         release.phase = Phase::BackingOut;
         let later = release.started + Duration::from_secs(90);
-        assert_eq!(settled(&release, None, later).result, Some(Ending::Failed));
+        assert_eq!(settled(&release, &[], later).result, Some(Ending::Failed));
     }
 
     #[test]

@@ -4,16 +4,16 @@ use std::time::Duration;
 
 use crate::model::{Deployment, DeploymentStatus, Ending, Phase, Release, Timestamp, Verdict};
 
-/// What `release` should say, given its deployment; `None` for that if Nomad has collected it.
-pub(crate) fn settled(
-    release: &Release,
-    deployment: Option<&Deployment>,
-    now: Timestamp,
-) -> Release {
+/// What `release` should say, given those of its job's deployments that Nomad has not collected.
+pub(crate) fn settled(release: &Release, deployments: &[Deployment], now: Timestamp) -> Release {
     let mut release = release.clone();
     if release.is_over() {
         return release;
     }
+    let deployment = deployments
+        .iter()
+        .find(|own| own.id == release.deployment_id);
+    let latest = deployments.iter().map(|own| own.create_index).max();
     let mut steps = release.steps.iter().chain(&release.bake);
     let harm = steps.find(|step| step.verdict == Verdict::Fail);
     let harm = harm.map(|step| step.reason.clone().unwrap_or_default());
@@ -53,6 +53,11 @@ pub(crate) fn settled(
                 Ending::Failed,
                 Some(release.reason.clone().unwrap_or_else(unseen)),
             )
+        }
+        // Nomad keeps a deployment for as long as any of its instances runs.
+        None if latest.is_some_and(|latest| latest < release.index) => {
+            let reason = "Nomad no longer has the deployment, and an earlier one still stands";
+            (Ending::Failed, Some(reason.into()))
         }
         None => {
             let reason = "Nomad no longer has the deployment, and no runner saw it end";

@@ -6,6 +6,7 @@ use harness::balancers::Traefik;
 use harness::job::{Job, SECOND};
 use harness::load::Route;
 use harness::programs::TRAEFIK_2;
+use harness::sandbox::Signal;
 use harness::{http, machine, wait_for, wait_until};
 use serde_json::{Value, json};
 
@@ -360,12 +361,16 @@ fn check_refuses_a_change_only_where_nothing_would_cover_it() {
     let refusal = wait_for("a refusal", || check(&[RULE]), |run| run.code == Some(1));
     refusal
         .prints("differs from the live one in middlewares")
-        .prints("run `perch traefik` beside each Traefik");
+        .prints("cannot keep the route up while `perch traefik` on node server is down");
     check(&[RULE, VIA_FILE])
         .exits(1)
         .prints("is down or out of sync");
     stage.restart("perch-traefik").unwrap();
     wait_for("its return", || check(&[RULE]), |run| run.code == Some(0));
+
+    stage.signal("perch-traefik", Signal::SIGTERM);
+    wait_for("a refusal", || check(&[RULE]), |run| run.code == Some(1))
+        .prints("run `perch traefik` beside each Traefik");
 }
 
 fn canaries_serve_behind_the_guards_when_nothing_else_can(stage: &Stage, job: Job, tags: &[&str]) {

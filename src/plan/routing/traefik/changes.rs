@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::labels::{Kind, Labels, Object, Options};
+use super::running::outage;
 use super::shadow::Shadow;
 use super::{Traefik, options};
 use crate::plan::routing::Witness;
@@ -57,8 +58,10 @@ impl Traefik {
         labels: &Labels,
         witness: &Witness,
     ) -> Result<(), String> {
-        let mut keepers = self.keepers(witness).peekable();
-        if keepers.peek().is_none() || keepers.any(|keeper| keeper.trouble.is_some()) {
+        if let Some(outage) = self.keepers(witness).find_map(outage) {
+            return Err(format!("perch cannot keep the route up while {outage}"));
+        }
+        if self.keepers(witness).next().is_none() {
             return Err(
                 "to keep the route up, run `perch traefik` beside each Traefik, with a \
                  token that may write the service perch-traefik"
